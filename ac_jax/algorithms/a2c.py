@@ -1,0 +1,40 @@
+"""Advantage actor-critic (Mnih et al. 2016): one gradient step for each rollout."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from ac_jax import core
+from ac_jax.algorithms import trajectories
+from ac_jax.algorithms.base import moments
+from ac_jax.algorithms.interface import Batch, Experience, Learner
+from ac_jax.models.agent import Pair
+from ac_jax.settings import NonNegative
+
+
+class A2C(trajectories.RolloutAlgorithm):
+    """`ActorCritic` with the advantage Aₜ in place of δₜ. With `rollout_steps=1` the two are the same.
+
+    Attributes:
+        entropy: The entropy bonus is `entropy` |A| ∇H, so it has no units.
+    """
+
+    entropy: NonNegative = 0.05
+
+    network_steps = Pair(2e-3, 5e-3)
+
+    def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
+        """θ ← θ + α A ∇ln π(A|S) and w ← w + α A ∇v̂(S), averaged over the rollout."""
+        agent = learner.agent
+
+        def objective(params: Pair, trajectory: Experience) -> tuple[Array, Array, Any]:
+            policies = trajectories.policies(agent, params, trajectory)
+            values = trajectories.values(agent, params, trajectory)
+            advantages, errors = self.advantages(agent, trajectory, values)
+            bonus = self.entropy * abs(advantages)
+            actor = jax.vmap(core.actor_objective)(policies, trajectory.action, advantages, bonus)
+            critic = jax.vmap(core.critic_objective)(values, advantages)
+            return actor.mean(), critic.mean(), moments(errors)
+
+        return self.record_errors(*self.ascend(learner, objective, rollout, batch), batch)

@@ -1,0 +1,83 @@
+"""Proximal policy optimisation (Schulman et al. 2017): several clipped passes over each rollout."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ac_jax import core
+from ac_jax.algorithms import trajectories
+from ac_jax.algorithms.base import moments
+from ac_jax.algorithms.interface import Batch, Experience, Learner
+from ac_jax.core.random import permutation
+from ac_jax.envs.task import Task
+from ac_jax.errors import ConfigError
+from ac_jax.models.agent import Agent, Pair
+from ac_jax.models.base import Model
+from ac_jax.settings import Count, Positive
+
+
+class PPO(trajectories.RolloutAlgorithm):
+    """PPO with advantages standardised over each rollout, and no value clipping, which has units.
+
+    Attributes:
+        epochs: Passes over each rollout.
+        minibatches: Gradient steps in each pass.
+        clip: How far π / π_old may move from 1 before a sample stops pulling.
+    """
+
+    rollout_steps: Count = 32
+    epochs: Count = 4
+    minibatches: Count = 4
+    clip: Positive = 0.2
+
+    network_steps = Pair(1e-3, 3e-3)
+
+    def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
+        """Fix the advantages and the targets, then ascend on shuffled minibatches."""
+        agent = learner.agent
+
+        def estimate(trajectory: Experience) -> tuple[Array, Array, Any]:
+            values = trajectories.values(agent, agent.params, trajectory)
+            advantages, errors = self.advantages(agent, trajectory, values)
+            return advantages, advantages + values, (moments(advantages), moments(errors))
+
+        advantages, targets, statistics = batch.map(estimate, rollout)
+        (mean, mean_square), errors = batch.mean(statistics)
+        variance = mean_square - mean**2
+        advantages = (advantages - mean) * jnp.where(variance > 1e-6 * mean_square, variance**-0.5, 0.0)
+
+        samples = trajectories.segments(agent, (rollout, advantages, targets))
+        shuffle = functools.partial(permutation, size=len(samples[1]))
+        orders = jax.vmap(shuffle)(jax.random.split(batch.key, self.epochs))
+        parts = self.epochs * self.minibatches
+
+        def learn(part: Array, learner: Learner) -> Learner:
+            chosen = orders.reshape(parts, -1)[part]
+            minibatch = jax.tree.map(lambda array: array.at[chosen].get(mode="promise_in_bounds"), samples)
+            objective = functools.partial(self._objective, agent)
+            return self.ascend(learner, objective, minibatch, batch, batch.remaining(part, parts))[0]
+
+        return self.record_errors(jax.lax.fori_loop(0, parts, learn, learner), errors, batch)
+
+    def _objective(self, agent: Agent, params: Pair, sample: Any) -> tuple[Array, Array, None]:
+        trajectory, advantages, targets = sample
+
+        def actor(policy: core.Policy, step: Experience, advantage: Array) -> Array:
+            ratio = jnp.exp(policy.log_prob(step.action) - step.log_prob)
+            return core.clipped_objective(ratio, advantage, self.clip) + self.entropy * policy.entropy()
+
+        policies = trajectories.policies(agent, params, trajectory)
+        values = trajectories.values(agent, params, trajectory)
+        critic = jax.vmap(core.critic_objective)(values, targets - values)
+        return jax.vmap(actor)(policies, trajectory, advantages).mean(), critic.mean(), None
+
+    def steps_per_gradient(self, task: Task, model: Model, num_envs: int) -> int:
+        steps = num_envs * self.rollout_steps
+        if model.recurrent and num_envs % self.minibatches:
+            raise ConfigError(f"with Recurrent, minibatches={self.minibatches} must divide num_envs={num_envs}")
+        if steps % self.minibatches:
+            raise ConfigError(f"minibatches={self.minibatches} must divide num_envs × rollout_steps = {steps}")
+        return steps // self.minibatches

@@ -1,0 +1,84 @@
+"""An agent's policies and values along one trajectory, with or without memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ac_jax import core
+from ac_jax.algorithms.base import Algorithm
+from ac_jax.algorithms.interface import Experience
+from ac_jax.core.lockstep import largest
+from ac_jax.envs.task import Task
+from ac_jax.models.agent import Agent, Pair
+from ac_jax.settings import Count, Fraction
+
+
+def policies(agent: Agent, params: Pair, trajectory: Experience) -> core.Policy:
+    """π(·|Sₜ) for every step."""
+    return _along(agent, agent.actor, params.actor, trajectory, trajectory.memory.actor)
+
+
+def values(agent: Agent, params: Pair, trajectory: Experience) -> Array:
+    """v̂(Sₜ) for every step."""
+    return _along(agent, agent.critic, params.critic, trajectory, trajectory.memory.critic)
+
+
+def segments(agent: Agent, rollout: Any) -> Any:
+    """The shortest trajectories that the model can learn from: single steps, in time order, or whole ones."""
+    if agent.model.recurrent:
+        return rollout
+    return jax.tree.map(lambda array: array.swapaxes(0, 1).reshape(-1, 1, *array.shape[2:]), rollout)
+
+
+def _along(agent: Agent, network: Callable, params: Any, trajectory: Experience, memories: Any) -> Any:
+    if not agent.model.recurrent:
+        return jax.vmap(lambda observation: network(params, observation)[0])(trajectory.observation)
+
+    def advance(memory: Array, step: Experience) -> tuple[Array, Any]:
+        output, memory = network(params, step.observation, memory)
+        return jnp.where(step.ended, agent.model.initial_memory(), memory), output
+
+    return jax.lax.scan(advance, memories[0], trajectory)[1]
+
+
+def _next_values(agent: Agent, trajectory: Experience, known: Array) -> Array:
+    """v̂(S′ₜ) is v̂(Sₜ₊₁), so the critic runs again only for the last step and for time limits."""
+
+    def successor_value(index: Array | int) -> Array:
+        step = jax.tree.map(lambda array: array[index], trajectory)
+        return agent.critic(agent.params.critic, step.next_observation, step.next_memory.critic)[0]
+
+    def fill_earliest(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        next_values, pending = carry
+        index = jnp.argmax(pending)
+        here = pending & (jnp.arange(len(known)) == index)
+        return jnp.where(here, successor_value(index), next_values), pending & ~here
+
+    start = jnp.append(known[1:], successor_value(-1)), trajectory.truncated.at[-1].set(False)
+    return jax.lax.while_loop(lambda carry: largest(carry[1].any()), fill_earliest, start)[0]
+
+
+class RolloutAlgorithm(Algorithm):
+    """The base of methods that learn from fixed-length rollouts by generalised advantage estimation.
+
+    Attributes:
+        rollout_steps: The steps that each environment takes between updates.
+        gae_lambda: The λ of the advantages and of the critic's targets.
+    """
+
+    rollout_steps: Count = 8
+    gae_lambda: Fraction = 0.95
+
+    def rollout_length(self, task: Task) -> int:
+        return self.rollout_steps
+
+    def advantages(self, agent: Agent, trajectory: Experience, values: Array) -> tuple[Array, Array]:
+        """Aₜ and δₜ for every step. Every ending cuts the sum."""
+        values = jax.lax.stop_gradient(values)
+        next_values = _next_values(agent, trajectory, values)
+        errors = jax.vmap(self.td_error, (None, 0, 0, 0))(agent, trajectory, values, next_values)
+        decays = jnp.where(trajectory.ended, 0.0, self.discount * self.gae_lambda)
+        return core.advantages(errors, decays), errors

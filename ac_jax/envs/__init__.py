@@ -1,0 +1,1 @@
+"""One adapter from gymnax to one `Transition` type, and the textbook's tasks."""

@@ -1,0 +1,1 @@
+"""Function approximators behind one small interface, and the `Agent` made of them."""

@@ -1,0 +1,153 @@
+"""The agent: an actor, a critic, and everything else needed to act on raw observations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from ac_jax.core import Policy, RunningMoments, Softmax
+from ac_jax.core.random import key_words
+from ac_jax.core.updates import Params
+from ac_jax.envs.spaces import Space
+from ac_jax.errors import ConfigError
+from ac_jax.models.actions import BoxActions, DiscreteActions
+from ac_jax.models.base import Memory, Model
+
+
+class Pair(NamedTuple):
+    """One thing for the actor and one for the critic: weights, memories, traces or step sizes."""
+
+    actor: Any
+    critic: Any
+
+
+class Agent(struct.PyTreeNode):
+    """A trained policy and value function, as a pytree.
+
+    `act`, `step`, `value` and `probabilities` take raw observations: one, or a batch along leading axes.
+    `actor` and `critic` are for algorithms: they take weights, and the parts of one observation.
+    """
+
+    params: Pair
+    model: Model
+    actions: DiscreteActions | BoxActions
+    observation_moments: list[RunningMoments | None]  # per part; None where it is not normalised
+    return_moments: RunningMoments | None
+    average_reward: Array  # R̄ in scaled units; 0 unless rewards are centred
+    centring_horizon: Array  # how many times R̄ the critic's values lack: 1 / (1 − γ), or 0
+    observations: Space = struct.field(pytree_node=False)
+    action_values: bool = struct.field(pytree_node=False)
+
+    def act(self, observation: Any, key: Array | None = None) -> Any:
+        """A sampled action, or without a key the most likely one. It lies within the action bounds."""
+        if self.model.recurrent:
+            raise ConfigError("this agent has memory: use agent.step(memory, observation, key) in place of act")
+        return self.step(self.initial_memory(), observation, key)[1]
+
+    def initial_memory(self) -> Memory:
+        """The memory to pass to `step` at the start of each episode."""
+        return Pair(self.model.initial_memory(), self.model.initial_memory())
+
+    def step(self, memory: Memory, observation: Any, key: Array | None = None) -> tuple[Memory, Any]:
+        """`act` for any agent: gives the next memory and the action."""
+        if key is not None:
+            key_words(key)
+        return self._over_batch(_step, observation, memory, key)
+
+    def value(self, observation: Any, memory: Memory = None) -> Array:
+        """The critic's estimate in the environment's reward units; by default, as an episode begins."""
+        return self._over_batch(_value, observation, memory)
+
+    def probabilities(self, observation: Any, memory: Memory = None) -> Array:
+        """π(·|observation), for discrete actions."""
+        if not self.actions.space.discrete:
+            raise ConfigError("a Gaussian policy has no probabilities; act(observation) gives its mean")
+        return self._over_batch(_probabilities, observation, memory)
+
+    @property
+    def reward_scale(self) -> Array | float:
+        """What rewards are divided by before the algorithm sees them."""
+        return 1.0 if self.return_moments is None else self.return_moments.root_mean_square()
+
+    def actor(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Policy, Memory]:
+        """π(·|S, θ), and the actor's next memory."""
+        outputs, memory = self._apply(params, observation, memory)
+        return self.actions.policy(outputs, self.model), memory
+
+    def critic(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Array, Memory]:
+        """v̂(S, w) or q̂(S, ·, w) in scaled units, and the critic's next memory."""
+        outputs, memory = self._apply(params, observation, memory)
+        return outputs if self.action_values else outputs.reshape(()), memory
+
+    def perceive(self, memory: Memory, observation: list[Array]) -> tuple[Memory, Policy]:
+        """Both next memories, and the policy, with the agent's own weights."""
+        policy, actor_memory = self.actor(self.params.actor, observation, memory.actor)
+        if not self.model.recurrent:
+            return memory, policy
+        return Pair(actor_memory, self.critic(self.params.critic, observation, memory.critic)[1]), policy
+
+    def inheriting(self, earlier: "Agent", keep_average_reward: bool) -> "Agent":
+        """This agent with an earlier one's weights and statistics, which must have the same shapes."""
+        learned = ("params", "observation_moments", "return_moments", "average_reward")
+
+        def form(agent: Agent) -> Any:
+            shapes = [jax.tree.map(jnp.shape, getattr(agent, name)) for name in learned]
+            return shapes, jax.tree.structure(agent.model), agent.observations, agent.actions.space
+
+        if form(self) != form(earlier):
+            raise ConfigError("start must have the config's model, spaces, estimator and normalisation")
+        kept = learned if keep_average_reward else learned[:-1]
+        return self.replace(model=earlier.model, **{name: getattr(earlier, name) for name in kept})
+
+    def _apply(self, params: Params, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        normalized = [
+            part if moments is None else moments.standardize(part)
+            for part, moments in zip(observation, self.observation_moments, strict=True)
+        ]
+        return self.model.apply(params, self.observations, normalized, memory)
+
+    def _over_batch(self, function: Callable, observation: Any, memory: Memory, key: Any = None) -> Any:
+        try:
+            parts = self.observations.split(observation)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"this is not an observation of the agent's space: {error}") from None
+        self.observations.batch_shape(parts)
+        for part, array in zip(self.observations.parts, parts, strict=True):
+            checkable = part.categories and not isinstance(array, jax.core.Tracer)
+            if checkable and not np.isin(array, range(part.categories or 0)).all():
+                raise ConfigError(f"a Discrete observation must lie between 0 and {(part.categories or 0) - 1}")
+        return _mapped(function, self, parts, memory, key)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mapped(function: Callable, agent: Agent, parts: list[Array], memory: Memory, key: Any) -> Any:
+    shape = agent.observations.batch_shape(parts)
+    memory = agent.initial_memory() if memory is None else memory
+    memory = jax.tree.map(lambda array: jnp.broadcast_to(array, shape + array.shape[-1:]), memory)
+    function = functools.partial(function, agent)
+    for _ in shape:
+        function = jax.vmap(function)
+    return function(parts, memory, key if key is None or not shape else jax.random.split(key, shape))
+
+
+def _step(agent: Agent, observation: list[Array], memory: Memory, key: Any) -> tuple[Memory, Any]:
+    memory, policy = agent.perceive(memory, observation)
+    return memory, agent.actions.for_environment(policy.mode() if key is None else policy.sample(key))
+
+
+def _probabilities(agent: Agent, observation: list[Array], memory: Memory, key: None = None) -> Array:
+    policy = agent.perceive(memory, observation)[1]
+    assert isinstance(policy, Softmax)
+    return policy.probabilities
+
+
+def _value(agent: Agent, observation: list[Array], memory: Memory, key: None) -> Array:
+    value = agent.critic(agent.params.critic, observation, memory.critic)[0]
+    if agent.action_values:
+        value = _probabilities(agent, observation, memory) @ value
+    return (value + agent.centring_horizon * agent.average_reward) * agent.reward_scale

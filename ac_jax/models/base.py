@@ -1,0 +1,56 @@
+"""The interface of a function approximator."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, Self
+
+from jax import Array
+
+from ac_jax.core.updates import Params
+from ac_jax.envs.spaces import Space
+from ac_jax.envs.task import Task
+from ac_jax.settings import Positive, Real, Settings
+
+Memory = Any
+
+
+class Model(Settings):
+    """Maps one observation to a vector. The actor and the critic each get their own weights.
+
+    Attributes:
+        initial_preferences: Added to a softmax policy's preferences, one for each action.
+        initial_std: A Gaussian policy's σ at the start. For neural models, 1 is half the action range.
+    """
+
+    _: KW_ONLY
+    initial_preferences: tuple[Real, ...] | None = None
+    initial_std: Positive = 1.0
+
+    neural: ClassVar[bool] = False  # normalises observations and scales rewards and actions by default
+    sparse: ClassVar[bool] = False  # reads indices from raw observations
+    recurrent: ClassVar[bool] = False
+    chunk_steps: ClassVar[int] = 512  # how many steps' activations fit in a core's cache
+
+    def check_task(self, task: Task) -> None:
+        """Raise `ConfigError` if this model cannot read the task's observations."""
+
+    def adapted_to(self, task: Task) -> Self:
+        """This model, with whatever it takes from the task filled in."""
+        return self
+
+    def step_scale(self, space: Space) -> float:
+        """How much larger its default step sizes are than a neural network's."""
+        return 1.0
+
+    def initial_memory(self) -> Memory:
+        """The memory at the start of an episode."""
+        return None
+
+    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
+        """Fresh weights. A model that starts at random scales its last layer by `gain`."""
+        raise NotImplementedError
+
+    def apply(
+        self, params: Params, space: Space, observation: list[Array], memory: Memory
+    ) -> tuple[Array, Memory]:
+        """The outputs for one observation, and the memory after it."""
+        raise NotImplementedError

@@ -1,0 +1,57 @@
+"""`x @ weights`, with a weight gradient that is fast on CPU.
+
+XLA sends xᵀg, the weight gradient of a batch, to a kernel several times slower than the one for
+a plain product. Transposing x in memory first is cheaper. A `custom_vjp` cannot do that under
+`vmap`, where it sees one sample at a time, so this is a primitive that keeps the batch together.
+"""
+
+from typing import Any
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+from jax import Array
+from jax.interpreters import ad, batching, mlir
+
+_matmul = jax.extend.core.Primitive("ac_jax_matmul")
+
+
+def matmul(inputs: Array, weights: Array) -> Array:
+    """`inputs @ weights` for inputs of shape (..., n) and weights of shape (n, m)."""
+    return _matmul.bind(inputs, weights)
+
+
+def _product(inputs: Array, weights: Array) -> Array:
+    return (_rows(inputs) @ weights).reshape(*inputs.shape[:-1], weights.shape[1])
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(-1, array.shape[-1])
+
+
+def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
+    inputs, cotangent = _rows(inputs), _rows(cotangent)
+    if jax.default_backend() != "cpu" or len(inputs) == 1:
+        return inputs.T @ cotangent
+    keep = jax.lax.optimization_barrier  # or XLA folds the transposition back into the product
+    if inputs.shape[1] <= cotangent.shape[1]:
+        return keep(inputs.T) @ cotangent
+    return keep(keep(cotangent.T) @ inputs).T  # transpose the narrower of the two
+
+
+def _batched(arrays: tuple[Array, Array], axes: tuple[Any, Any]) -> tuple[Array, int]:
+    inputs, weights = arrays
+    if axes[1] is None:
+        return matmul(jnp.moveaxis(inputs, axes[0], 0), weights), 0
+    return jax.vmap(_product, axes)(inputs, weights), 0
+
+
+_matmul.def_impl(_product)
+_matmul.def_abstract_eval(lambda inputs, weights: inputs.update(shape=(*inputs.shape[:-1], weights.shape[1])))
+mlir.register_lowering(_matmul, mlir.lower_fun(_product, multiple_results=False))
+batching.primitive_batchers[_matmul] = _batched
+ad.defbilinear(
+    _matmul,
+    lambda cotangent, inputs, weights: _product(cotangent, weights.T),
+    _weight_gradient,
+)

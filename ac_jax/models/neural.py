@@ -1,0 +1,159 @@
+"""Neural networks: a body that makes features, and one linear head."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ac_jax.core.updates import Params
+from ac_jax.envs.spaces import Space
+from ac_jax.envs.task import Task
+from ac_jax.errors import ConfigError
+from ac_jax.models.base import Memory, Model
+from ac_jax.models.layers import Activation, Dense, activate, gru, patches
+from ac_jax.settings import Count, Fraction
+
+
+class NeuralModel(Model):
+    """A model whose `features` are computed by flax layers."""
+
+    neural = True
+
+    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        """One observation's feature vector, and the memory after it."""
+        raise NotImplementedError
+
+    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
+        return _Network(outputs, gain).init(key, self, space, space.zeros(), self.initial_memory())["params"]
+
+    def apply(
+        self, params: Params, space: Space, observation: list[Array], memory: Memory
+    ) -> tuple[Array, Memory]:
+        network = _Network(outputs=params["head"]["bias"].size)
+        result: Any = network.apply({"params": params}, self, space, observation, memory)
+        return result
+
+
+class _Network(nn.Module):
+    outputs: int
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, model: NeuralModel, *inputs: Any) -> tuple[Array, Memory]:
+        features, memory = model.features(*inputs)
+        return Dense(self.outputs, self.gain, name="head")(features), memory
+
+
+class LayeredModel(NeuralModel):
+    """What `MLP`, `Conv` and `Recurrent` share: a stack of dense layers."""
+
+    hidden: tuple[Count, ...] = (64, 64)
+    activation: Activation = "tanh"
+    _: KW_ONLY
+    layer_norm: bool = False
+    sparsity: Fraction | None = None
+
+    def _layer(self, inputs: Array, width: int, name: str) -> Array:
+        outputs = Dense(width, sparsity=self.sparsity, name=name)(inputs)
+        return activate(outputs, self.activation, self.layer_norm)
+
+    def _dense_layers(self, features: Array) -> Array:
+        for index, width in enumerate(self.hidden):
+            features = self._layer(features, width, f"hidden_{index}")
+        return features
+
+
+class MLP(LayeredModel):
+    """Dense layers on the flattened observation.
+
+    Attributes:
+        hidden: The width of each layer.
+        activation: "tanh", "relu", "leaky_relu", "swish", "gelu" or "elu".
+        layer_norm: Normalise each layer before its activation.
+        sparsity: The share of weights that start at 0. They are trained like the rest.
+    """
+
+    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        return self._dense_layers(space.vector(observation)), None
+
+
+class Conv(LayeredModel):
+    """Convolutions over a (height, width) or (height, width, channels) grid, then `MLP`'s layers.
+
+    Attributes:
+        channels: The channels of each convolution. The stride is 1, with no padding.
+        kernel_size: The side of each convolution's window.
+    """
+
+    hidden: tuple[Count, ...] = (128,)
+    activation: Activation = "relu"
+    channels: tuple[Count, ...] = (16,)
+    kernel_size: Count = 3
+
+    chunk_steps = 128
+
+    def fits(self, space: Space) -> bool:
+        """Whether the observations are one grid, large enough for the convolutions."""
+        shape, side = space.parts[0].shape, len(self.channels) * (self.kernel_size - 1) + 1
+        return len(space.parts) == 1 and not space.discrete and len(shape) in (2, 3) and min(shape[:2]) >= side
+
+    def check_task(self, task: Task) -> None:
+        space = task.interface.observations
+        if not self.fits(space):
+            shapes = ", ".join(str(part.shape) for part in space.parts)
+            raise ConfigError(f"Conv needs one Box grid no smaller than its windows, not {shapes}; use MLP")
+
+    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        grid = jnp.atleast_3d(observation[0])
+        for index, channels in enumerate(self.channels):
+            grid = self._layer(patches(grid, self.kernel_size), channels, f"convolution_{index}")
+        return self._dense_layers(grid.ravel()), None
+
+
+class Recurrent(LayeredModel):
+    """`MLP`'s layers, then a GRU whose memory is cleared at the end of each episode.
+
+    Attributes:
+        memory_size: The GRU's width.
+    """
+
+    hidden: tuple[Count, ...] = (64,)
+    memory_size: Count = 64
+
+    recurrent = True
+
+    def initial_memory(self) -> Memory:
+        return jnp.zeros(self.memory_size)
+
+    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        memory = gru(self._dense_layers(space.vector(observation)), memory)
+        return memory, memory
+
+
+class FlaxModel(NeuralModel):
+    """A user's flax module from one observation to a feature vector. `Config` wraps it in this.
+
+    The module gets the observation in its own structure, normalised, with Discrete parts one-hot.
+    """
+
+    module: Any
+
+    def check_task(self, task: Task) -> None:
+        space = task.interface.observations
+
+        def first_call() -> Any:
+            return self.module.init_with_output(jax.random.key(0), space.join(space.one_hot(space.zeros())))
+
+        features, variables = jax.eval_shape(first_call)
+        name = type(self.module).__name__
+        if getattr(features, "ndim", None) != 1:
+            raise ConfigError(f"{name} must map one observation to a feature vector, but gives {features}")
+        if extra := sorted(variables.keys() - {"params"}):
+            raise ConfigError(f"{name} keeps {extra} beside its params, which is not supported")
+
+    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        body = self.module.copy(name="body")
+        return body(space.join(space.one_hot(observation))), None

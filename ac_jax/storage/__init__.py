@@ -1,0 +1,1 @@
+"""Checkpoints, config files and presets, and export."""

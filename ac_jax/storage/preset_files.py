@@ -1,0 +1,37 @@
+"""The tuned configs that ship with the package: one TOML file per environment, one table per preset."""
+
+import functools
+from pathlib import Path
+
+from ac_jax.errors import ConfigError, unknown
+from ac_jax.storage.config_files import read_table
+from ac_jax.storage.tables import Table, from_table
+from ac_jax.training.config import Config
+
+
+@functools.cache
+def _tables() -> dict[str, Table]:
+    """Each environment's presets. A file's `envs` lists the environments that share its settings."""
+    tables: dict[str, Table] = {}
+    for path in sorted(Path(__file__).with_name("presets").glob("*.toml")):
+        table = read_table(path)
+        for env in table.pop("envs", [path.stem]):
+            tables[env] = tables.get(env, {}) | table
+    return tables
+
+
+def presets() -> list[tuple[str, str]]:
+    """Every (environment, name) pair that `preset` knows."""
+    return sorted((env, name) for env, table in _tables().items() for name in table)
+
+
+def preset(env: str, name: str = "actor_critic") -> Config:
+    """A tuned config. The names are actor_critic, reinforce, a2c, ppo, stream and quick."""
+    by_lowercase = {known.lower(): known for known in _tables()}
+    if str(env).strip().lower() not in by_lowercase:
+        pairs = "; ".join(f"{known} ({', '.join(table)})" for known, table in sorted(_tables().items()))
+        raise ConfigError(f"{unknown('preset environment', env, _tables())} The presets are: {pairs}")
+    env = by_lowercase[env.strip().lower()]
+    if name not in _tables()[env]:
+        raise ConfigError(f"{unknown('preset', name, _tables()[env])} {env} has: {', '.join(_tables()[env])}")
+    return from_table({"env": env, **_tables()[env][name]})

@@ -1,0 +1,170 @@
+"""A `Config` to and from a table of plain values. No table can name code to run."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ac_jax.algorithms import A2C, PPO, ActorCritic, Algorithm, Reinforce
+from ac_jax.envs.params import fields_of
+from ac_jax.errors import ConfigError, unknown
+from ac_jax.models.linear import Linear, Tabular, TileCoding
+from ac_jax.models.neural import MLP, Conv, Recurrent
+from ac_jax.settings import Settings
+from ac_jax.training.config import Config
+
+Table = dict[str, Any]
+KINDS: dict[str, dict[str, type[Settings]]] = {
+    "algorithm": {kind.__name__: kind for kind in (ActorCritic, Reinforce, A2C, PPO)},
+    "model": {kind.__name__: kind for kind in (Tabular, Linear, TileCoding, MLP, Conv, Recurrent)},
+}
+OWN = "own"  # {own = "ClassName"} stands for an object that the user must hand in again
+_DEFAULT = "default"  # TOML has no null
+
+
+def to_table(config: Config) -> Table:
+    """Every field that is set. A user's own objects are replaced by their names."""
+    table = {name: getattr(config, name) for name in Config.field_types()}
+    if config.env_params is not None:
+        table["env_params"] = _plain(config.env_params, keep_objects=False)
+    for role, kinds in KINDS.items():
+        if isinstance(part := table[role], Settings):
+            label = "name" if type(part) in kinds.values() else OWN
+            table[role] = {label: type(part).__name__, **_plain(part)}
+    return {name: value if name == "env_params" else _plain_field(value) for name, value in table.items() if value is not None}
+
+
+def explicit(config: Config) -> Config:
+    """The same run with the defaults written out, so that later releases read it alike."""
+    plan = config.plan()
+    return config.replace(
+        time_limit=plan.task.time_limit,
+        algorithm=plan.algorithm,
+        model=plan.model if config.model is None else config.model,
+        normalize_observations=plan.normalize,
+        scale_rewards=plan.scale,
+    )
+
+
+def _plain_field(value: Any) -> Any:
+    return value if isinstance(value, dict | str | int) else {OWN: type(value).__name__}
+
+
+def _plain(value: Any, keep_objects: bool = True) -> Any:
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return value.tolist()
+    if (fields := fields_of(value)) is not None and not callable(value):
+        plain = {name: _plain(field, keep_objects) for name, field in fields.items() if field is not None}
+        return {name: field for name, field in plain.items() if field is not None}
+    if isinstance(value, tuple | list):
+        return [_plain(item, keep_objects) for item in value]
+    if isinstance(value, bool | int | float | str):
+        return value
+    return {OWN: getattr(value, "__name__", type(value).__name__)} if keep_objects else None
+
+
+def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any) -> Config:
+    """The config that a table describes, as changes to `base` if there is one.
+
+    Keys may be dotted. `own` has the user's `env`, `model`, `algorithm` or `optimizer`.
+    """
+    table = nested(table)
+    for name in own.keys() - {"env", "model", "algorithm", "optimizer"}:
+        raise unknown("argument", name, ["env", "model", "algorithm", "optimizer"])
+    for name in table.keys() - Config.field_types().keys():
+        inner = {f"{role}.{field}" for role in KINDS for kind in KINDS[role].values() for field in kind.field_types()}
+        homes = sorted(path for path in inner if path.endswith(f".{name}"))
+        raise unknown("field", name, homes or [*Config.field_types(), *sorted(inner)])
+    fields = {} if base is None else {name: getattr(base, name) for name in Config.field_types()}
+    fields |= {name: _value(value) for name, value in table.items() if name not in KINDS}
+    if own.get("env") is not None or "env" in fields:
+        fields["env"] = _own_object("env", fields.get("env"), own)
+    else:
+        raise ConfigError("no environment is named: set env")
+    if base is not None and base.env_params is not None and isinstance(table.get("env_params"), dict):
+        fields["env_params"] = (fields_of(base.env_params) or {}) | table["env_params"]
+    for role in KINDS:
+        if role in table:
+            fields[role] = _part(role, table[role], fields, own)
+    return Config(**fields)
+
+
+def _part(role: str, given: Any, fields: Table, own: Table) -> Any:
+    """An algorithm or a model. Naming another kind than the base's starts from that kind's defaults."""
+    if not isinstance(given, dict | str):
+        return given
+    changes = {"name": given} if isinstance(given, str) else dict(given)
+    part = fields.get(role)
+    if OWN in changes:
+        part = _own_object(role, {OWN: changes.pop(OWN)}, own)
+    elif "name" in changes:
+        name, kinds = str(changes.pop("name")), KINDS[role]
+        kind = {key.lower(): kind for key, kind in kinds.items()}.get(name.lower().replace("_", ""))
+        if kind is None:
+            raise unknown(role, name, kinds)
+        part = part if type(part) is kind else kind()
+    elif part is None:
+        probe = {name: fields.get(name) for name in ("env", "env_params", "time_limit")}
+        part = getattr(Config(**probe, num_envs=1).plan(), role)
+        part = type(part)()
+    if isinstance(part, Algorithm) and isinstance(changes.get("optimizer"), dict):
+        changes["optimizer"] = _own_object("optimizer", changes["optimizer"], own)
+    if not isinstance(part, Settings):
+        if changes:
+            raise ConfigError(f"cannot set {role}.{next(iter(changes))} on a flax module: give whole modules")
+        return part
+    for name in changes.keys() - part.field_types().keys():
+        raise unknown(f"{type(part).__name__} field", name, ["name", *part.field_types()])
+    return dataclasses.replace(part, **{name: _value(value) for name, value in changes.items()})
+
+
+def _value(value: Any) -> Any:
+    return None if isinstance(value, str) and value == _DEFAULT else value
+
+
+def _own_object(role: str, stored: Any, own: Table) -> Any:
+    if own.get(role) is not None:
+        return own[role]
+    if isinstance(stored, dict):
+        raise ConfigError(f"this config uses its author's own {role}, {stored.get(OWN)}: pass it again as {role}=")
+    return stored
+
+
+def nested(table: Mapping[str, Any]) -> Table:
+    """{"a.b": 1} as {"a": {"b": 1}}. A kind's name beside its fields becomes its "name"."""
+    result: Table = {}
+    for path, value in flattened(table):
+        *parents, last = path.split(".")
+        if not parents and last in KINDS and isinstance(value, str):
+            parents, last = [last], "name"
+        inner = result
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+            if not isinstance(inner, dict):
+                raise ConfigError(f"{parent} is given a value, so {path} cannot be set as well")
+        inner[last] = value
+    return result
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted path with its value."""
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def first_difference(stored: Table, given: Table) -> str | None:
+    """Where two tables differ, in words. Floats count as equal if they are in float32."""
+    old, new = dict(flattened(stored)), dict(flattened(given))
+    for path in {**old, **new}:
+        if _comparable(old.get(path)) != _comparable(new.get(path)):
+            return f"{path} is {old.get(path, 'unset')} there and {new.get(path, 'unset')} here"
+    return None
+
+
+def _comparable(value: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.float32(leaf).tobytes() if isinstance(leaf, float) else leaf, value)

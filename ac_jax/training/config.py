@@ -1,0 +1,95 @@
+"""`Config`: everything that defines a run, but its key."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from ac_jax.algorithms import ActorCritic, Algorithm
+from ac_jax.envs import registry
+from ac_jax.envs.params import fields_of, override
+from ac_jax.envs.registry import TimeLimit
+from ac_jax.envs.task import Task, checked_environment
+from ac_jax.errors import ConfigError
+from ac_jax.models.base import Model
+from ac_jax.models.neural import MLP, Conv, FlaxModel
+from ac_jax.settings import Count, Settings
+from ac_jax.training.plan import Plan
+
+
+class Config(Settings):
+    """A frozen pytree that describes a run. A mistake in it is an error at once.
+
+    Attributes:
+        env: An id, or any object with gymnax's interface.
+        env_params: The environment's params, or a dict of changes to its defaults.
+        time_limit: What the time limit means: "bootstrap" past it, "terminal" (it is part of the task),
+            or "none" (the task never ends). Known for registered ids, and otherwise "bootstrap".
+        algorithm: The method and its hyperparameters.
+        model: A model or a flax module. None is `Conv` for grids with channels, and otherwise `MLP`.
+        normalize_observations: Standardise Box observations. None is on for neural models.
+        scale_rewards: Divide rewards by the returns' root mean square. None is on for neural models.
+        num_envs: Environments that feed the one agent. Its update is the mean of theirs.
+        total_steps: Steps over all environments. Rounded down to whole updates.
+        log_points: The length of the metrics. Cut to the number of updates.
+    """
+
+    env: Any
+    env_params: Any = None
+    time_limit: TimeLimit | None = None
+    algorithm: Any = ActorCritic()
+    model: Any = None
+    normalize_observations: bool | None = None
+    scale_rewards: bool | None = None
+    num_envs: Count = 64
+    total_steps: Count = 1_000_000
+    log_points: Count = 100
+
+    opaque = ("env",)
+
+    def check(self) -> None:
+        if not isinstance(self.algorithm, Algorithm):
+            raise ConfigError(f"algorithm must be an object such as ActorCritic(), not {self.algorithm!r}")
+        if not isinstance(self.model, Model | nn.Module | None):
+            raise ConfigError(f"model must be an object such as MLP(), or a flax module, not {self.model!r}")
+        if isinstance(self.env, str):
+            vars(self)["env"] = registry.canonical_id(self.env)
+        if self.env_params is not None:
+            vars(self)["env_params"] = _typed_params(checked_environment(self.env), self.env_params)
+        self.plan().check_limits()
+
+    def task(self) -> Task:
+        """The environment, adapted."""
+        if jax.config.jax_enable_x64:
+            raise ConfigError("jax_enable_x64 is on, and many gymnax environments fail under it: turn it off")
+        return Task.create(self.env, self.env_params, self.time_limit)
+
+    def plan(self) -> Plan:
+        """This config with every default filled in, as the loop reads it."""
+        task = self.task()
+        space = task.interface.observations
+        model = FlaxModel(self.model) if isinstance(self.model, nn.Module) else self.model
+        if model is None:
+            model = Conv() if len(space.parts[0].shape) == 3 and Conv().fits(space) else MLP()
+        return Plan.create(
+            task,
+            self.algorithm.with_default_steps(model, space),
+            model,
+            normalize=model.neural if self.normalize_observations is None else self.normalize_observations,
+            scale=model.neural if self.scale_rewards is None else self.scale_rewards,
+            num_envs=self.num_envs,
+            total_steps=self.total_steps,
+            log_points=self.log_points,
+        )
+
+
+def _typed_params(env: Any, given: Any) -> Any:
+    """The environment's own params type, with 10 as 10.0 where the default is a float."""
+    defaults = env.default_params
+    if isinstance(given, Mapping):
+        return override(defaults, given)
+    if defaults is not None and not isinstance(given, type(defaults)):
+        expected, got = (f"{kind.__module__}.{kind.__name__}" for kind in (type(defaults), type(given)))
+        raise ConfigError(f"env_params must be a dict of changes or a {expected}, not a {got}")
+    return override(defaults, fields_of(given) or {}) if type(given) is type(defaults) and fields_of(given) else given

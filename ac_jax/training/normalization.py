@@ -1,0 +1,38 @@
+"""Keeping the agent's observation and reward statistics up to date."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from ac_jax.core import RunningMoments
+from ac_jax.models.agent import Agent
+
+
+def deviation_sums(moments: RunningMoments | None, samples: Array, valid: Any) -> Any:
+    """What the valid samples add to some running moments, in a form that adds up over devices."""
+    if moments is None:
+        return None
+    valid = jnp.reshape(valid, (-1,) + (1,) * moments.mean.ndim)
+    return [jnp.where(valid, x, 0.0).sum(axis=0) for x in moments.deviations(samples.reshape(-1, *moments.mean.shape))]
+
+
+def observation_sums(agent: Agent, observations: list[Array], valid: Any) -> list[Any]:
+    """`deviation_sums` for each part of the observations."""
+    return [deviation_sums(*pair, valid) for pair in zip(agent.observation_moments, observations, strict=True)]
+
+
+def _updated(moments: RunningMoments | None, sums: Any, count: Array | int) -> RunningMoments | None:
+    return None if moments is None else moments.update(sums[0] / count, sums[1] / count)
+
+
+def with_observations(agent: Agent, sums: list[Any], count: Array | int) -> Agent:
+    """Update the observation statistics from `count` observations' sums."""
+    pairs = zip(agent.observation_moments, sums, strict=True)
+    return agent.replace(observation_moments=[_updated(*pair, count) for pair in pairs])
+
+
+def with_returns(agent: Agent, sums: Any, count: Array) -> Agent:
+    """Update the reward scale, and keep R̄ the same in the environment's units."""
+    new = agent.replace(return_moments=_updated(agent.return_moments, sums, count))
+    return new.replace(average_reward=agent.average_reward * (agent.reward_scale / new.reward_scale))

@@ -1,0 +1,41 @@
+"""What a run gives back."""
+
+from typing import Any
+
+import numpy as np
+from flax import struct
+
+from ac_jax.models.agent import Agent
+from ac_jax.training.config import Config
+from ac_jax.training.loop import State
+from ac_jax.training.metrics import summarize
+
+
+class Result(struct.PyTreeNode):
+    """A finished run, as a pytree.
+
+    Attributes:
+        config: The config that was trained.
+        metrics: A dict of arrays, with one entry for each logging window, in raw reward units.
+        state: The loop's whole state.
+    """
+
+    config: Config
+    metrics: dict[str, Any]
+    state: State
+
+    @classmethod
+    def of(cls, config: Config, state: State, history: Any = None) -> "Result":
+        """Work out the metrics: on the host, unless a traced `history` is given."""
+        history = np.asarray(state.history) if history is None else history
+        return cls(config, summarize(history, config.algorithm.centred, config.total_steps), state)
+
+    @property
+    def agent(self) -> Agent:
+        """The trained agent."""
+        return self.state.learner.agent
+
+    @property
+    def diverged(self) -> Any:
+        """Whether the run went wrong. Only a run under `jit` or `vmap` can: a direct call raises."""
+        return self.state.fault.cause != 0

@@ -1,0 +1,106 @@
+"""Acting: one environment's steps between two updates."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ac_jax.algorithms import Experience
+from ac_jax.core.lockstep import largest
+from ac_jax.envs.task import Position
+from ac_jax.models.agent import Agent, Pair
+from ac_jax.training.plan import Plan
+
+
+class Walker(NamedTuple):
+    """One environment, and the agent's progress through its episode."""
+
+    position: Position
+    memory: Pair
+    time: Array
+    episode_return: Array
+    discounted_return: Array  # the reward scale is the root mean square of these
+    action: Array | None  # Sarsa chooses each action before the update that precedes it
+
+
+class Notes(NamedTuple):
+    """What the metrics and the reward scale need from a step, beside its `Experience`."""
+
+    episode_return: Array
+    discounted_return: Array
+    entropy: Array
+
+
+def new_walker(agent: Agent, position: Position, key: Array) -> Walker:
+    """At the start of an episode."""
+    action = _sarsa_action(agent, position.observation, key)
+    return Walker(position, agent.initial_memory(), jnp.int32(0), jnp.zeros(()), jnp.zeros(()), action)
+
+
+def roll_out(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker, tuple[Experience, Notes]]:
+    """Take one rollout's steps, with raw rewards."""
+
+    def step(walker: Walker, index: Array | int) -> tuple[Walker, Any]:
+        return _step(plan, agent, walker, jax.random.fold_in(key, index))
+
+    if plan.algorithm.whole_episodes:
+        return _until_episode_ends(step, walker, plan.rollout_length)
+    if plan.rollout_length == 1:  # with no loop in between, XLA shares this forward pass with the update
+        walker, record = _step(plan, agent, walker, key)
+        return walker, jax.tree.map(lambda array: array[None], record)
+    return jax.lax.scan(step, walker, jnp.arange(plan.rollout_length))
+
+
+def _step(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker, tuple[Experience, Notes]]:
+    action_key, environment_key = jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
+    observation, state = walker.position
+    memory, policy = agent.perceive(walker.memory, observation)
+    action = policy.sample(action_key) if walker.action is None else walker.action
+    transition, position = plan.task.step(environment_key, state, agent.actions.for_environment(action))
+    experience = Experience(
+        observation=observation,
+        action=action,
+        **transition._asdict(),
+        time=walker.time,
+        log_prob=policy.log_prob(action),
+        memory=walker.memory,
+        next_memory=memory,
+        next_action=_sarsa_action(agent, transition.next_observation, action_key),
+        valid=jnp.asarray(True),
+    )
+    # Centred values are of the size of a few rewards, not of a return.
+    gamma = 0.0 if plan.algorithm.centred else plan.algorithm.gamma
+    notes = Notes(
+        episode_return=walker.episode_return + transition.reward,
+        discounted_return=gamma * walker.discounted_return + transition.reward,
+        entropy=policy.entropy(),
+    )
+    fresh = new_walker(agent, position, action_key)
+    going = Walker(position, memory, walker.time + 1, *notes[:2], experience.next_action)
+    return _select(experience.ended, fresh, going), (experience, notes)
+
+
+def _sarsa_action(agent: Agent, observation: list[Array], key: Array) -> Array | None:
+    return agent.actor(agent.params.actor, observation)[0].sample(key) if agent.action_values else None
+
+
+def _until_episode_ends(step: Any, walker: Walker, longest: int) -> tuple[Walker, Any]:
+    """Records are zeros after the ending, and the walker waits at the start of the next episode."""
+    step = jax.jit(step)  # traced once, for its shapes and for the loop
+    shapes = jax.eval_shape(step, walker, jnp.int32(0))[1]
+    records = jax.tree.map(lambda shape: jnp.zeros((longest, *shape.shape), shape.dtype), shapes)
+
+    def advance(carry: Any) -> Any:
+        index, running, walker, records = carry
+        moved, record = step(walker, index)
+        record = _select(running, record, jax.tree.map(jnp.zeros_like, record))
+        records = jax.tree.map(lambda all, one: jax.lax.dynamic_update_index_in_dim(all, one, index, 0), records, record)
+        return index + 1, running & ~record[0].ended, _select(running, moved, walker), records
+
+    start = jnp.int32(0), jnp.asarray(True), walker, records
+    return jax.lax.while_loop(lambda carry: (carry[0] < longest) & largest(carry[1]), advance, start)[2:]
+
+
+def _select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
