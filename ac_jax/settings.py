@@ -25,6 +25,7 @@ Real = Annotated[float, pydantic.Field(allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _NUMBER]
 Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False), _NUMBER]
+Widths = Annotated[tuple[Count, ...], pydantic.BeforeValidator(lambda x: (x,) if isinstance(x, int) else x)]
 
 
 def validated(name: str, annotation: Any, value: Any) -> Any:

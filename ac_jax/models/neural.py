@@ -14,7 +14,7 @@ from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Memory, Model
 from ac_jax.models.layers import Activation, Dense, activate, gru, patches
-from ac_jax.settings import Count, Fraction
+from ac_jax.settings import Count, Fraction, Widths
 
 
 class NeuralModel(Model):
@@ -50,7 +50,7 @@ class _Network(nn.Module):
 class LayeredModel(NeuralModel):
     """What `MLP`, `Conv` and `Recurrent` share: a stack of dense layers."""
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Widths = (64, 64)
     activation: Activation = "tanh"
     _: KW_ONLY
     layer_norm: bool = False
@@ -88,9 +88,9 @@ class Conv(LayeredModel):
         kernel_size: The side of each convolution's window.
     """
 
-    hidden: tuple[Count, ...] = (128,)
+    hidden: Widths = (128,)
     activation: Activation = "relu"
-    channels: tuple[Count, ...] = (16,)
+    channels: Widths = (16,)
     kernel_size: Count = 3
 
     chunk_steps = 128
@@ -120,7 +120,7 @@ class Recurrent(LayeredModel):
         memory_size: The GRU's width.
     """
 
-    hidden: tuple[Count, ...] = (64,)
+    hidden: Widths = (64,)
     memory_size: Count = 64
 
     recurrent = True

@@ -21,19 +21,23 @@ KINDS: dict[str, dict[str, type[Settings]]] = {
     "model": {kind.__name__: kind for kind in (Tabular, Linear, TileCoding, MLP, Conv, Recurrent)},
 }
 OWN = "own"  # {own = "ClassName"} stands for an object that the user must hand in again
+_COMPOUND = ("env", "env_params", *KINDS)
 _DEFAULT = "default"  # TOML has no null
 
 
 def to_table(config: Config) -> Table:
-    """Every field that is set. A user's own objects are replaced by their names."""
-    table = {name: getattr(config, name) for name in Config.field_types()}
-    if config.env_params is not None:
-        table["env_params"] = _plain(config.env_params, keep_objects=False)
+    """Every field. A user's own objects are replaced by their names."""
+    table = {name: _plain(getattr(config, name)) for name in Config.field_types() if name not in _COMPOUND}
+    table = {"env": config.env if isinstance(config.env, str) else _stand_in(config.env), **table}
+    table["env_params"] = _DEFAULT if config.env_params is None else _params_table(config.env_params)
     for role, kinds in KINDS.items():
-        if isinstance(part := table[role], Settings):
-            label = "name" if type(part) in kinds.values() else OWN
-            table[role] = {label: type(part).__name__, **_plain(part)}
-    return {name: value if name == "env_params" else _plain_field(value) for name, value in table.items() if value is not None}
+        part = getattr(config, role)
+        if isinstance(part, Settings):
+            fields = {name: _plain(getattr(part, name)) for name in part.field_types()}
+            table[role] = {"name" if type(part) in kinds.values() else OWN: type(part).__name__, **fields}
+        else:
+            table[role] = _plain(part)
+    return table
 
 
 def explicit(config: Config) -> Config:
@@ -48,21 +52,27 @@ def explicit(config: Config) -> Config:
     )
 
 
-def _plain_field(value: Any) -> Any:
-    return value if isinstance(value, dict | str | int) else {OWN: type(value).__name__}
-
-
-def _plain(value: Any, keep_objects: bool = True) -> Any:
+def _plain(value: Any) -> Any:
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return value.tolist()
-    if (fields := fields_of(value)) is not None and not callable(value):
-        plain = {name: _plain(field, keep_objects) for name, field in fields.items() if field is not None}
-        return {name: field for name, field in plain.items() if field is not None}
     if isinstance(value, tuple | list):
-        return [_plain(item, keep_objects) for item in value]
-    if isinstance(value, bool | int | float | str):
-        return value
-    return {OWN: getattr(value, "__name__", type(value).__name__)} if keep_objects else None
+        return [_plain(item) for item in value]
+    if value is None:
+        return _DEFAULT
+    return value if isinstance(value, bool | int | float | str) else _stand_in(value)
+
+
+def _stand_in(value: Any) -> Table:
+    return {OWN: getattr(value, "__name__", type(value).__name__)}
+
+
+def _params_table(params: Any) -> Any:
+    """What is not data, such as a function, is left to the environment's defaults."""
+    fields = fields_of(params)
+    if fields is None:
+        return _plain(params)
+    is_data = {name: field for name, field in fields.items() if field is not None and not callable(field)}
+    return {name: _params_table(field) for name, field in is_data.items()}
 
 
 def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any) -> Config:
@@ -79,10 +89,10 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
         raise unknown("field", name, homes or [*Config.field_types(), *sorted(inner)])
     fields = {} if base is None else {name: getattr(base, name) for name in Config.field_types()}
     fields |= {name: _value(value) for name, value in table.items() if name not in KINDS}
-    if own.get("env") is not None or "env" in fields:
-        fields["env"] = _own_object("env", fields.get("env"), own)
-    else:
+    if "env" not in fields and "env" not in own:
         raise ConfigError("no environment is named: set env")
+    if isinstance(fields.get("env", {}), dict):
+        fields["env"] = _own_object("env", fields.get("env", {}), own)
     if base is not None and base.env_params is not None and isinstance(table.get("env_params"), dict):
         fields["env_params"] = (fields_of(base.env_params) or {}) | table["env_params"]
     for role in KINDS:
@@ -91,24 +101,17 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
     return Config(**fields)
 
 
-def _part(role: str, given: Any, fields: Table, own: Table) -> Any:
+def _part(role: str, changes: Table, fields: Table, own: Table) -> Any:
     """An algorithm or a model. Naming another kind than the base's starts from that kind's defaults."""
-    if not isinstance(given, dict | str):
-        return given
-    changes = {"name": given} if isinstance(given, str) else dict(given)
     part = fields.get(role)
     if OWN in changes:
         part = _own_object(role, {OWN: changes.pop(OWN)}, own)
     elif "name" in changes:
-        name, kinds = str(changes.pop("name")), KINDS[role]
-        kind = {key.lower(): kind for key, kind in kinds.items()}.get(name.lower().replace("_", ""))
-        if kind is None:
-            raise unknown(role, name, kinds)
-        part = part if type(part) is kind else kind()
-    elif part is None:
-        probe = {name: fields.get(name) for name in ("env", "env_params", "time_limit")}
-        part = getattr(Config(**probe, num_envs=1).plan(), role)
-        part = type(part)()
+        part = _named(role, _value(changes.pop("name")), part)
+    if part is None and role == "algorithm":
+        part = ActorCritic()
+    elif part is None and changes:
+        part = Config(fields["env"], fields.get("env_params"), fields.get("time_limit")).plan().model
     if isinstance(part, Algorithm) and isinstance(changes.get("optimizer"), dict):
         changes["optimizer"] = _own_object("optimizer", changes["optimizer"], own)
     if not isinstance(part, Settings):
@@ -120,24 +123,31 @@ def _part(role: str, given: Any, fields: Table, own: Table) -> Any:
     return dataclasses.replace(part, **{name: _value(value) for name, value in changes.items()})
 
 
+def _named(role: str, name: Any, current: Any) -> Any:
+    if not isinstance(name, str):
+        return name
+    kind = {key.lower(): kind for key, kind in KINDS[role].items()}.get(name.lower().replace("_", ""))
+    if kind is None:
+        raise unknown(role, name, KINDS[role])
+    return current if type(current) is kind else kind()
+
+
 def _value(value: Any) -> Any:
     return None if isinstance(value, str) and value == _DEFAULT else value
 
 
-def _own_object(role: str, stored: Any, own: Table) -> Any:
-    if own.get(role) is not None:
-        return own[role]
-    if isinstance(stored, dict):
-        raise ConfigError(f"this config uses its author's own {role}, {stored.get(OWN)}: pass it again as {role}=")
-    return stored
+def _own_object(role: str, stand_in: Table, own: Table) -> Any:
+    if own.get(role) is None:
+        raise ConfigError(f"this config uses its author's own {role}, {stand_in.get(OWN)}: pass it as {role}=")
+    return own[role]
 
 
 def nested(table: Mapping[str, Any]) -> Table:
-    """{"a.b": 1} as {"a": {"b": 1}}. A kind's name beside its fields becomes its "name"."""
+    """{"a.b": 1} as {"a": {"b": 1}}. A whole algorithm or model, or its name, goes under "name"."""
     result: Table = {}
     for path, value in flattened(table):
         *parents, last = path.split(".")
-        if not parents and last in KINDS and isinstance(value, str):
+        if not parents and last in KINDS:
             parents, last = [last], "name"
         inner = result
         for parent in parents:

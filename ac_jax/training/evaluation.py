@@ -16,6 +16,7 @@ from ac_jax.settings import Count, validated
 from ac_jax.training.config import Config
 from ac_jax.training.placement import chunked_map
 
+HORIZON = 10_000
 LONGEST_UNLIMITED_EPISODE = 100_000
 _FOR_EVALUATION = 2  # so that the key that trained an agent can also score it
 
@@ -28,7 +29,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    config: Config, agent: Agent, key: Array, episodes: int = 128, *, greedy: bool = False, horizon: int = 10_000
+    config: Config, agent: Agent, key: Array, episodes: int = 128, *, greedy: bool = False, horizon: int = HORIZON
 ) -> Evaluation:
     """Play exactly `episodes` whole episodes of the config's environment. Works under `jit` and `vmap`.
 
@@ -42,7 +43,7 @@ def evaluate(
     """
     task, words = task_for(config, agent), key_words(key)
     episodes, horizon = validated("episodes", Count, episodes), validated("horizon", Count, horizon)
-    evaluation, finished = _evaluate(task, agent, words, horizon, episodes, greedy)
+    evaluation, finished = play_episodes(task, agent, words, horizon, episodes, greedy)
     if not isinstance(finished, jax.core.Tracer) and not finished:
         raise TrainingError(
             f"an episode had not ended after {int(evaluation.lengths.max()):,} steps; "
@@ -74,7 +75,8 @@ def play(task: Task, agent: Agent, memory: Any, position: Position, key: Array, 
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
-def _evaluate(task: Task, agent: Agent, words: Array, horizon: Array, episodes: int, greedy: bool) -> Any:
+def play_episodes(task: Task, agent: Agent, words: Array, horizon: Array, episodes: int, greedy: bool) -> Any:
+    """The `Evaluation`, and whether every episode ended."""
     endless = task.time_limit == "none"
     limit = horizon if endless else max(task.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)
 

@@ -42,7 +42,7 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
     else:
         agent = agent.inheriting(start, keep_average_reward=plan.algorithm.centred)
     walkers = jax.vmap(new_walker, (None, 0, 0))(agent, positions, jax.random.split(action_key, plan.num_envs))
-    zero, history = jnp.int32(0), metrics.empty_history(len(plan.window_ends))
+    zero, history = jnp.int32(0), jnp.zeros(metrics.history_shape(len(plan.window_ends)))
     learner = plan.algorithm.init(agent, plan.num_envs)
     return without_weak_types(State(learner, walkers, key, zero, history, Fault(zero, zero)))
 

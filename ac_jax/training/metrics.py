@@ -35,9 +35,9 @@ def tally(rollout: Experience, notes: Notes) -> Totals:
     )
 
 
-def empty_history(windows: int) -> Array:
+def history_shape(windows: int) -> tuple[int, ...]:
     """For each window and each of the `Totals`: a sum, and what rounding has taken from it."""
-    return jnp.zeros((windows, 2, len(Totals._fields)))
+    return windows, 2, len(Totals._fields)
 
 
 def accumulate(window: Array, totals: Totals) -> Array:
@@ -52,8 +52,8 @@ def summarize(history: Any, centred: bool, total_steps: int) -> dict[str, Any]:
     xp = history.__array_namespace__()
     # Under a transformation there is no int64, so counts past 2³¹ are float32.
     count_type = np.int64 if xp is np else np.int32 if total_steps < 2**31 else np.float32
-    steps_so_far, episodes_so_far = history[..., :2].astype(count_type).sum(axis=1).cumsum(axis=0).T
-    sums = Totals(*history.sum(axis=1).T)
+    steps_so_far, episodes_so_far = xp.moveaxis(history[..., :2].astype(count_type).sum(-2).cumsum(-2), -1, 0)
+    sums = Totals(*xp.moveaxis(history[..., 0, :], -1, 0))
     steps, episodes = (xp.where(count > 0, count, xp.nan) for count in (sums.steps, sums.episodes))
     metrics = {
         "steps": steps_so_far,

@@ -11,6 +11,7 @@ from jax import Array
 
 from ac_jax.algorithms import Algorithm
 from ac_jax.core import RunningMoments
+from ac_jax.core.random import fast_key
 from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import actions_for
@@ -78,6 +79,11 @@ class Plan(struct.PyTreeNode):
         return self.update_steps // self.tick_steps
 
     @property
+    def traced(self) -> bool:
+        """Whether each environment has eligibility traces."""
+        return getattr(self.algorithm, "trace_decay", None) is not None
+
+    @property
     def deadlines(self) -> Any:
         """The tick at which each window is done: an update begins only if it is sure to end in time."""
         return self.window_ends - (self.update_ticks - 1)
@@ -120,7 +126,7 @@ class Plan(struct.PyTreeNode):
         if preferences is not None and not (actions.discrete and len(preferences) == actions.size):
             raise ConfigError("initial_preferences needs discrete actions, and one number for each")
         self._check_size("one rollout", self.rollout_bytes(), MOST_ROLLOUT_BYTES)
-        if getattr(algorithm, "trace_decay", None) is not None:
+        if self.traced:
             self._check_size("the traces", self.num_envs * self.weight_bytes(), MOST_TRACE_BYTES)
 
     def rollout_bytes(self) -> int:
@@ -130,9 +136,11 @@ class Plan(struct.PyTreeNode):
 
     def weight_bytes(self) -> int:
         """How much memory the actor's and the critic's weights take."""
-        space = self.task.interface.observations
-        agent = jax.eval_shape(lambda: self.new_agent(jax.random.key(0), space.zeros()))
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(agent.params))
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.agent_shapes().params))
+
+    def agent_shapes(self) -> Agent:
+        """An agent with shapes in place of arrays."""
+        return jax.eval_shape(_any_agent, self)
 
     def _check_size(self, what: str, size: int, limit: int) -> None:
         if size > limit:
@@ -140,3 +148,7 @@ class Plan(struct.PyTreeNode):
                 f"with num_envs={self.num_envs:,}, {what} would take {size / 2**30:.1f} GiB; "
                 f"the limit is {limit / 2**30:.0f} GiB"
             )
+
+
+def _any_agent(plan: Plan) -> Agent:
+    return plan.new_agent(fast_key(jnp.zeros(2, np.uint32)), plan.task.interface.observations.zeros())

@@ -1,0 +1,1 @@
+"""Grids, many runs at once, statistics and plots."""

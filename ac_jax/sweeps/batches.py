@@ -1,0 +1,87 @@
+"""Many runs at once: grouped by what must compile apart, vmapped, and spread over every device."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import PartitionSpec
+
+from ac_jax.training import placement
+from ac_jax.training.plan import Plan
+
+_CPU_ENVIRONMENTS = 128  # on each device: enough to hide the cost of launching each operation
+_CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
+_ACCELERATOR_BYTES = 4 * 2**30
+
+
+def groups(plans: Sequence[Plan]) -> list[list[int]]:
+    """The plans' indices, gathered so that within a group only floats differ."""
+    found: dict[Any, list[int]] = {}
+    for index, plan in enumerate(plans):
+        leaves, structure = jax.tree.flatten(plan)
+        found.setdefault((structure, tuple(map(np.shape, leaves)), plan.window_ends.tobytes()), []).append(index)
+    return list(found.values())
+
+
+def training_lanes(plan: Plan) -> int:
+    """How many runs one device trains side by side, at most."""
+    copies = 4 + (3 * plan.num_envs if plan.traced else 0)
+    run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
+    if placement.on_cpu():
+        return max(min(_CPU_ENVIRONMENTS // plan.num_envs, _CPU_BYTES // run_bytes), 1)
+    return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
+
+
+def map_runs(
+    function: Callable,
+    plans: dict[int, Plan],
+    runs: np.ndarray,
+    inputs: Callable[[np.ndarray], Any],
+    most_lanes: int,
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Each batch of runs, with `function(plan, input)` stacked over it.
+
+    `plans` is one group, by setting. `runs` has one (setting, seed) row per run, and `inputs(runs)`
+    stacks what else they need. Batches have equal sizes, so the function compiles once.
+    """
+    devices = jax.device_count()
+    lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
+    settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
+    columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
+    varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
+    for start in range(0, len(runs), lanes * devices):
+        batch = runs[start : start + lanes * devices]
+        padded = np.resize(batch, (lanes * devices, 2))
+        rows = np.searchsorted(settings, padded[:, 0])
+        leaves = [column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)]
+        outputs = _spread(function, structure, varying)(leaves, inputs(padded))
+        yield batch, jax.tree.map(lambda array, size=len(batch): array[:size], outputs)
+
+
+@functools.cache
+def _spread(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Callable:
+    mesh, split = jax.sharding.Mesh(jax.devices(), ("runs",)), PartitionSpec("runs")
+    specs = ([split if varies else PartitionSpec() for varies in varying], split)
+
+    def one_run(leaves: list[Any], inputs: Any) -> Any:
+        return function(structure.unflatten(leaves), inputs)
+
+    def one_device(leaves: list[Any], inputs: Any) -> Any:
+        if len(jax.tree.leaves(inputs)[0]) > 1:
+            return jax.vmap(one_run, ([0 if varies else None for varies in varying], 0))(leaves, inputs)
+        leaves = [leaf[0] if varies else leaf for leaf, varies in zip(leaves, varying, strict=True)]
+        return jax.tree.map(lambda x: x[None], one_run(leaves, jax.tree.map(lambda x: x[0], inputs)))
+
+    compiled = placement.compiled(jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
+
+    def call(*arguments: Any) -> Any:
+        if jax.process_count() == 1:
+            return jax.device_get(compiled(*arguments))
+        shardings = jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), specs)
+        return multihost_utils.process_allgather(compiled(*jax.device_put(arguments, shardings)), tiled=True)
+
+    return call

@@ -1,0 +1,95 @@
+"""From a grid of values and ranges to a list of settings."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ac_jax.errors import ConfigError
+from ac_jax.settings import Positive, Real, validated
+from ac_jax.storage.tables import from_table
+from ac_jax.training.config import Config
+
+MOST_SETTINGS = 10_000
+MOST_RUNS = 1_000_000
+Setting = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    """A range for random search."""
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not validated("low", Real, self.low) < validated("high", Real, self.high):
+            raise ConfigError(f"{self} is empty: low must be less than high")
+
+    def at(self, quantile: float) -> float:
+        """The value that this share of the draws falls below."""
+        return self.low + quantile * (self.high - self.low)
+
+
+class LogUniform(Uniform):
+    """A range for random search in which every factor of ten is equally likely."""
+
+    def __post_init__(self) -> None:
+        validated("low", Positive, self.low)
+        super().__post_init__()
+
+    def at(self, quantile: float) -> float:
+        return self.low * (self.high / self.low) ** quantile
+
+
+def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, words: np.ndarray) -> list[Setting]:
+    """The product of the lists, times `samples` joint draws from the ranges, which vary fastest."""
+    if not isinstance(grid, Mapping) or not all(isinstance(path, str) for path in grid):
+        raise ConfigError(f"grid must be a dict from field names to lists of values, not {grid!r}")
+    ranges = {path: values for path, values in grid.items() if isinstance(values, Uniform)}
+    lists = {path: _listed(path, values) for path, values in grid.items() if path not in ranges}
+    if bool(ranges) != (samples is not None):
+        raise ConfigError("random search needs both samples= and a Uniform or LogUniform range in the grid")
+    count = math.prod(map(len, lists.values())) * (samples or 1)
+    if count > MOST_SETTINGS or count * seeds > MOST_RUNS:
+        raise ConfigError(
+            f"{count:,} settings × {seeds:,} seeds is past the limit of {MOST_SETTINGS:,} settings "
+            f"and {MOST_RUNS:,} runs"
+        )
+    quantiles = np.random.default_rng(words).random((samples or 1, len(ranges))).tolist()
+    draws = [{path: ranges[path].at(q) for path, q in zip(ranges, row, strict=True)} for row in quantiles]
+    points = itertools.product(*lists.values())
+    chosen = (dict(zip(lists, point, strict=True)) | draw for point in points for draw in draws)
+    return [{path: setting[path] for path in grid} for setting in chosen]
+
+
+def configured(config: Config, setting: Setting) -> Config:
+    """The config with one setting's values."""
+    return from_table(setting, base=config)
+
+
+def _listed(path: str, values: Any) -> list[Any]:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise ConfigError(f"grid[{path!r}] must be a list of values, not {values!r}")
+    listed = [value.item() if getattr(value, "shape", None) == () else value for value in values]
+    if not listed:
+        raise ConfigError(f"grid[{path!r}] is empty")
+    return [tuple(value) if isinstance(value, list) else value for value in listed]
+
+
+def label(value: Any) -> str:
+    """A short name for a value in a grid."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    if dataclasses.is_dataclass(value):
+        fields = (field for field in dataclasses.fields(value) if field.name not in ("parent", "name"))
+        changed = (field.name for field in fields if getattr(value, field.name) != field.default)
+        return f"{type(value).__name__}({', '.join(f'{name}={label(getattr(value, name))}' for name in changed)})"
+    if isinstance(value, bool | int | str | tuple | Mapping | None):
+        return str(value)
+    return getattr(value, "__name__", type(value).__name__)

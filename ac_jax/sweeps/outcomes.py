@@ -1,0 +1,94 @@
+"""What is kept of each run in a sweep, gathered batch by batch."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from ac_jax.core.random import fast_key
+from ac_jax.errors import ConfigError
+from ac_jax.models.agent import Agent
+from ac_jax.storage import arrays
+from ac_jax.sweeps import batches
+from ac_jax.training import loop, metrics
+from ac_jax.training.config import Config
+from ac_jax.training.plan import Plan
+
+MOST_RESULT_BYTES = 8 * 2**30
+FOR_RUNS, FOR_FRESH_RUNS = 3, 4
+
+
+class Outcome(NamedTuple):
+    """One run, less the optimiser and the environments."""
+
+    agent: Agent
+    history: Any
+    diverged: Any
+
+
+def train_one(plan: Plan, key: Array) -> Outcome:
+    """The same loop as `train`."""
+    state = loop.advance(plan, loop.initial_state(plan, key))
+    return Outcome(state.learner.agent, state.history, state.fault.cause != 0)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def derived_keys(words: Any, count: int, purpose: int) -> Array:
+    """Raw keys. The nth depends on nothing but the sweep's key, the purpose and n."""
+    return jax.random.key_data(jax.random.split(fast_key(words, purpose), count))
+
+
+class Outcomes:
+    """Each setting's `Outcome`, with a leading axis of seeds, filled in as batches finish."""
+
+    def __init__(self, configs: Sequence[Config], keys: np.ndarray) -> None:
+        self.plans, self.keys = [config.plan() for config in configs], keys
+        self.groups = batches.groups(self.plans)
+        self.finished = np.zeros((len(configs), len(keys)), bool)
+        self._templates = {}
+        for group in self.groups:
+            plan = self.plans[group[0]]
+            history = jax.ShapeDtypeStruct(metrics.history_shape(len(plan.window_ends)), np.float32)
+            template = Outcome(plan.agent_shapes(), history, jax.ShapeDtypeStruct((), bool))
+            self._templates.update(dict.fromkeys(group, template))
+        size = len(keys) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._templates))
+        if size > MOST_RESULT_BYTES:
+            raise ConfigError(
+                f"this sweep's agents and metrics would take {size / 2**30:.1f} GiB; "
+                f"the limit is {MOST_RESULT_BYTES / 2**30:.0f} GiB"
+            )
+        self.of_setting: list[Outcome] = [
+            jax.tree.map(lambda x: np.zeros((len(keys), *x.shape), x.dtype), self._templates[setting])
+            for setting in range(len(configs))
+        ]
+
+    def add(self, runs: np.ndarray, stored: arrays.Arrays) -> None:
+        """Take in one batch, whose runs are (setting, seed) rows."""
+        leaves = jax.tree.leaves(arrays.rebuilt(self._templates[runs[0, 0]], stored, leading=(len(runs),)))
+        for setting in np.unique(runs[:, 0]):
+            rows = runs[:, 0] == setting
+            for target, leaf in zip(jax.tree.leaves(self.of_setting[setting]), leaves, strict=True):
+                target[runs[rows, 1]] = leaf[rows]
+        self.finished[tuple(runs.T)] = True
+
+    def train_the_rest(self) -> Any:
+        """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
+        for plans, runs in self.by_group(~self.finished):
+            lanes = batches.training_lanes(plans[runs[0, 0]])
+            for batch, outcome in batches.map_runs(train_one, plans, runs, lambda rows: self.keys[rows[:, 1]], lanes):
+                self.add(batch, stored := arrays.named(outcome))
+                yield batch, stored
+
+    def by_group(self, wanted: np.ndarray) -> Any:
+        """Each group's plans by setting, with its wanted runs as (setting, seed) rows."""
+        runs = np.argwhere(wanted)
+        for group in self.groups:
+            if len(own := runs[np.isin(runs[:, 0], group)]):
+                yield {setting: self.plans[setting] for setting in group}, own
+
+    def agent(self, setting: int, seed: int) -> Agent:
+        """One run's agent."""
+        return jax.tree.map(lambda array: array[seed], self.of_setting[setting].agent)

@@ -1,0 +1,108 @@
+"""`sweep` and `load_study`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.experimental import multihost_utils
+
+from ac_jax.core.random import key_words
+from ac_jax.errors import ConfigError, StorageError
+from ac_jax.progress import progress_bar
+from ac_jax.settings import Count, validated
+from ac_jax.storage import files
+from ac_jax.storage.tables import OWN, explicit, flattened, from_table, to_table
+from ac_jax.sweeps import directory as on_disk
+from ac_jax.sweeps.grid import configured, expand, label
+from ac_jax.sweeps.outcomes import FOR_RUNS, Outcomes, derived_keys
+from ac_jax.sweeps.scores import Score
+from ac_jax.sweeps.study import Study
+from ac_jax.training.config import Config
+
+
+def sweep(
+    config: Config,
+    key: Array,
+    *,
+    seeds: int = 16,
+    grid: Mapping[str, Any] | None = None,
+    samples: int | None = None,
+    directory: files.PathLike | None = None,
+    progress: bool | None = None,
+    **score: Any,
+) -> Study:
+    """Train every setting of a grid on several seeds, over all devices.
+
+    Args:
+        config: The run that the grid changes.
+        key: One JAX key. Seed n gets the same key in every setting.
+        seeds: Runs of each setting.
+        grid: Lists of values, or `Uniform` and `LogUniform` ranges, by dotted field name.
+        samples: How many draws from the ranges.
+        directory: Keep finished batches here, and go on from them.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
+        **score: How the study ranks runs unless told otherwise: `score="evaluate"` with `episodes`,
+            or `score="reward"` with `last`.
+    """
+    if not isinstance(config, Config):
+        raise ConfigError(f"sweep takes a Config, not {config!r}")
+    seeds, samples = validated("seeds", Count, seeds), validated("samples", Count | None, samples)
+    words, how = np.asarray(key_words(key)), Score(**score)
+    settings = expand({} if grid is None else grid, samples, seeds, words)
+    configs = [configured(config, setting) for setting in settings]
+    outcomes = Outcomes(configs, np.asarray(derived_keys(words, seeds, FOR_RUNS)))
+    writes = directory is not None and jax.process_index() == 0
+    path = Path(directory or "")
+
+    with files.exclusive(path) if writes else contextlib.nullcontext():
+        if writes:
+            on_disk.claim(path, _description(settings, configs, seeds, words, how))
+        if directory is not None:
+            for batch in on_disk.read_batches(path, set_aside=writes):
+                outcomes.add(*batch)
+            if jax.process_count() > 1:
+                multihost_utils.assert_equal(outcomes.finished, "every process must see the same directory.")
+        done = int(outcomes.finished.sum())
+        with progress_bar(progress, total=outcomes.finished.size, initial=done, unit=" runs") as bar:
+            for runs, stored in outcomes.train_the_rest():
+                if writes:
+                    on_disk.write_batch(path, runs, stored)
+                bar.update(len(runs))
+    return Study(settings, configs, outcomes, how)
+
+
+def load_study(directory: files.PathLike, **own: Any) -> Study:
+    """Read a finished sweep from its directory, without training. It never runs code.
+
+    Pass a user's own `env`, `model`, `algorithm` or `optimizer` again, by keyword.
+    """
+    path = Path(directory)
+    manifest = files.read_manifest(path / on_disk.MANIFEST)
+    stand_ins = {name.removesuffix(f".{OWN}") for table in manifest["configs"] for name, _ in flattened(table) if name.endswith(f".{OWN}")}
+    if swept := stand_ins & manifest["settings"][0].keys():
+        raise StorageError(f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it")
+    configs = [from_table(table, **own) for table in manifest["configs"]]
+    outcomes = Outcomes(configs, np.asarray(derived_keys(np.uint32(manifest["key"]), manifest["seeds"], FOR_RUNS)))
+    for batch in on_disk.read_batches(path, set_aside=False):
+        outcomes.add(*batch)
+    if not outcomes.finished.all():
+        done, total = outcomes.finished.sum(), outcomes.finished.size
+        raise StorageError(f"{path} has {done:,} of its {total:,} runs: call sweep again to finish it")
+    settings = [{name: tuple(x) if isinstance(x, list) else x for name, x in row.items()} for row in manifest["settings"]]
+    return Study(settings, configs, outcomes, Score(**manifest["score"]))
+
+
+def _description(settings: list[dict], configs: list[Config], seeds: int, words: np.ndarray, how: Score) -> dict:
+    plain = (bool, int, float, str, tuple, type(None))
+    return {
+        "seeds": seeds,
+        "key": words.tolist(),
+        "score": dataclasses.asdict(how),
+        "settings": [{name: x if isinstance(x, plain) else label(x) for name, x in row.items()} for row in settings],
+        "configs": [to_table(explicit(config)) for config in configs],
+    }

@@ -1,0 +1,73 @@
+"""One number for each run of a sweep."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from ac_jax.settings import Count, Settings
+from ac_jax.errors import ConfigError
+from ac_jax.sweeps import batches
+from ac_jax.sweeps.outcomes import Outcomes
+from ac_jax.training import placement
+from ac_jax.training.evaluation import HORIZON, play_episodes
+from ac_jax.training.plan import Plan
+
+_EVALUATION_LANES = 256  # on an accelerator; on CPU one run's episodes already fill a chunk
+
+
+class Score(Settings):
+    """How runs are ranked.
+
+    Attributes:
+        score: "evaluate" is the final agent's mean return; "reward" is the mean reward per step in training.
+        last: For "reward", count only the run's last so many steps.
+        episodes: For "evaluate", how many.
+    """
+
+    score: Literal["evaluate", "reward"] = "evaluate"
+    last: Count | None = None
+    episodes: Count = 128
+
+    def check(self) -> None:
+        if self.last is not None and self.score != "reward":
+            raise ConfigError("last= goes with score='reward'")
+
+    def __str__(self) -> str:
+        if self.score == "evaluate":
+            return "evaluated return"
+        return "mean reward" + ("" if self.last is None else f" in the last {self.last:,} steps")
+
+
+def mean_reward(metrics: dict[str, np.ndarray], last: int | None) -> np.ndarray:
+    """A window that straddles the start of the last part counts in proportion."""
+    ends = metrics["steps"]
+    weights = np.diff(np.maximum(ends, 0 if last is None else ends[..., -1:] - last), prepend=0)
+    if last is not None:
+        weights[..., 0] -= np.maximum(ends[..., -1] - last, 0)
+    with np.errstate(invalid="ignore"):
+        return (np.where(weights > 0, metrics["reward"], 0.0) * weights).sum(axis=-1) / weights.sum(axis=-1)
+
+
+def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> np.ndarray:
+    """The mean of `evaluate`, with each run's own config and key. NaN for runs not wanted."""
+
+    def inputs(runs: np.ndarray) -> Any:
+        agents = jax.tree.map(lambda *leaves: np.stack(leaves), *(outcomes.agent(*run) for run in runs))
+        return agents, outcomes.keys[runs[:, 1]]
+
+    scores, lanes = np.full(wanted.shape, np.nan), 1 if placement.on_cpu() else _EVALUATION_LANES
+    for plans, runs in outcomes.by_group(wanted):
+        for batch, returns in batches.map_runs(_evaluator(episodes), plans, runs, inputs, lanes):
+            scores[tuple(batch.T)] = returns
+    return scores
+
+
+@functools.cache
+def _evaluator(episodes: int) -> Callable:
+    def mean_return(plan: Plan, inputs: Any) -> Any:
+        return play_episodes(plan.task, *inputs, HORIZON, episodes, False)[0].returns.mean()
+
+    return mean_return

@@ -1,0 +1,171 @@
+"""`Study`: a finished sweep, and the questions that it answers."""
+
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from ac_jax.errors import ConfigError, TrainingError
+from ac_jax.models.agent import Agent
+from ac_jax.settings import Count, validated
+from ac_jax.storage import files
+from ac_jax.sweeps import statistics
+from ac_jax.sweeps.grid import Setting, label
+from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes, derived_keys
+from ac_jax.sweeps.scores import Score, evaluated_return, mean_reward
+from ac_jax.sweeps.statistics import Estimate
+from ac_jax.training.config import Config
+from ac_jax.training.metrics import summarize
+
+
+class Row(NamedTuple):
+    """One setting's interquartile mean over its seeds, with a 95% interval. Rank 1 is the best."""
+
+    setting: Setting
+    score: float
+    low: float
+    high: float
+    diverged: int
+    rank: int
+
+
+class Summary(list[Row]):
+    """One `Row` for each setting, in the settings' order. It prints as a table."""
+
+    def __repr__(self) -> str:
+        lines = [[*self[0].setting, "score", "95% interval", "diverged", "rank"]] + [
+            [*map(label, setting.values()), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
+            for setting, score, low, high, diverged, rank in self
+        ]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Study:
+    """The runs of a sweep.
+
+    The methods that rank take `score="evaluate"` with `episodes`, or `score="reward"` with `last`.
+    Without them, they rank as `sweep` was told to.
+
+    Attributes:
+        settings: The grid's values, one dict for each setting.
+        configs: The config of each setting.
+    """
+
+    settings: list[Setting]
+    configs: list[Config]
+    _outcomes: Outcomes
+    _score: Score
+    _evaluated: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return "Study({} settings × {} seeds)".format(*self.diverged.shape)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """One raw key for each seed: `train(configs[i], keys[j])` repeats a run."""
+        return self._outcomes.keys
+
+    @functools.cached_property
+    def diverged(self) -> np.ndarray:
+        """Which runs went wrong, with axes (settings, seeds)."""
+        return np.stack([outcome.diverged for outcome in self._outcomes.of_setting])
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """As `Result.metrics`, with axes (settings, seeds, windows). Shorter runs are padded with NaN."""
+        pairs = zip(self.configs, self._outcomes.of_setting, strict=True)
+        each = [summarize(outcome.history, config.algorithm.centred, config.total_steps) for config, outcome in pairs]
+        windows = max(metrics["steps"].shape[-1] for metrics in each)
+
+        def padded(metrics: dict[str, Any], name: str) -> np.ndarray:
+            values = metrics.get(name, np.nan * metrics["reward"])
+            widths = ((0, 0), (0, windows - values.shape[-1]))
+            is_count = values.dtype.kind == "i"
+            return np.pad(values, widths, "edge") if is_count else np.pad(values, widths, constant_values=np.nan)
+
+        return {name: np.stack([padded(metrics, name) for metrics in each]) for name in max(each, key=len)}
+
+    def agent(self, setting: int = 0, seed: int = 0) -> Agent:
+        """One run's final agent."""
+        return jax.device_put(self._outcomes.agent(setting, seed))
+
+    def scores(self, score: str | None = None, **options: Any) -> np.ndarray:
+        """Every run's score, with axes (settings, seeds). A diverged run's is −∞."""
+        how = self._how(score, options)
+        if how.score == "reward":
+            scores = mean_reward(self.metrics, how.last)
+        else:
+            if how.episodes not in self._evaluated:
+                self._evaluated[how.episodes] = evaluated_return(self._outcomes, ~self.diverged, how.episodes)
+            scores = self._evaluated[how.episodes]
+        return np.where(self.diverged | np.isnan(scores), -np.inf, scores)
+
+    def summary(self, score: str | None = None, **options: Any) -> Summary:
+        """Each setting's interquartile mean, interval, count of diverged runs and rank."""
+        estimates = [statistics.estimate(scores) for scores in self.scores(score, **options)]
+        diverged = self.diverged.sum(axis=1).tolist()
+        ranks = np.argsort(np.lexsort((diverged, [-estimate.value for estimate in estimates]))) + 1
+        columns = zip(self.settings, estimates, diverged, ranks.tolist(), strict=True)
+        return Summary(Row(setting, *estimate, count, rank) for setting, estimate, count, rank in columns)
+
+    def best(self, score: str | None = None, **options: Any) -> Config:
+        """The config of the setting ranked first. Its own score is biased upwards: see `rescore_best`."""
+        rows = self.summary(score, **options)
+        winner = min(range(len(rows)), key=lambda index: rows[index].rank)
+        if self.diverged[winner].all():
+            raise TrainingError("every run diverged, so there is no best setting")
+        return self.configs[winner]
+
+    def rescore_best(self, seeds: int = 16, score: str | None = None, **options: Any) -> Estimate:
+        """Train the best setting again on fresh seeds, which gives a score that the choice has not biased."""
+        keys = derived_keys(self.keys[0], validated("seeds", Count, seeds), FOR_FRESH_RUNS)
+        configs = [self.best(score, **options)]
+        outcomes = Outcomes(configs, np.asarray(keys))
+        for _ in outcomes.train_the_rest():
+            pass
+        return statistics.estimate(Study([{}], configs, outcomes, self._how(score, options)).scores()[0])
+
+    def probability_of_improvement(self, setting: int, over: int, score: str | None = None, **options: Any) -> Estimate:
+        """The chance that a run of one setting beats a run of another, both given by index."""
+        scores = self.scores(score, **options)
+        return statistics.probability_of_improvement(scores[setting], scores[over])
+
+    def to_csv(self, path: files.PathLike, curves: bool = False, score: str | None = None, **options: Any) -> None:
+        """A tidy table: one row for each run, with its score; or with `curves`, one for each window."""
+        columns = dict(self.metrics) if curves else {"score": self.scores(score, **options)[..., None]}
+
+        def rows() -> Any:
+            yield ["setting", *self.settings[0], "seed", "diverged", *columns]
+            for setting, seed in np.ndindex(self.diverged.shape):
+                values = [x if isinstance(x, float | int) else label(x) for x in self.settings[setting].values()]
+                for cells in zip(*(column[setting, seed] for column in columns.values()), strict=True):
+                    yield [setting, *values, seed, self.diverged[setting, seed], *cells]
+
+        files.write_csv(path, rows())
+
+    def plot(
+        self,
+        kind: Literal["curves", "sensitivity", "heatmap"] | None = None,
+        *,
+        metric: str | None = None,
+        score: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """A matplotlib figure. By default: curves for no swept field, a heat map for two, else sensitivity.
+
+        "curves" draws `metric` against steps for the best eight settings.
+        """
+        from ac_jax.sweeps import plots  # pyplot is slow to import
+
+        return plots.plot(self, kind, metric, self._how(score, options))
+
+    def _how(self, score: str | None, options: dict[str, Any]) -> Score:
+        if score in (None, self._score.score):
+            return self._score.replace(**options)
+        if not isinstance(score, str):
+            raise ConfigError(f"score must be 'evaluate' or 'reward', not {score!r}")
+        return Score(**{"score": score, **options})  # type: ignore[arg-type]
