@@ -111,7 +111,7 @@ class _Run:
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
             while (reported := self.windows_done) < len(plan.window_ends):
                 began, clock = time.perf_counter(), self.clock
-                state = _advance()(plan, state, np.int32(min(clock + ticks, self._next_pause())), shards=shards)
+                state = _advance(shards)(plan, state, np.int32(min(clock + ticks, self._next_pause())))
                 self._take(state)
                 speed_up = min(_SLICE_SECONDS / (time.perf_counter() - began), 64)
                 ticks = max(int(ticks * speed_up), 1) if self.clock >= clock + ticks else ticks
@@ -196,8 +196,8 @@ def _signals() -> Iterator[list[int]]:
 
 
 @functools.cache
-def _advance() -> Callable:
-    return placement.compiled(loop.advance, static_argnames="shards")
+def _advance(shards: int) -> Callable:
+    return placement.compiled(functools.partial(loop.advance, shards=shards), shards)
 
 
 def _placed(state: loop.State, shards: int) -> loop.State:

@@ -1,11 +1,12 @@
 """The distribution over actions in one state."""
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 
@@ -20,30 +21,49 @@ class Softmax(NamedTuple):
     @property
     def probabilities(self) -> Array:
         """π(a) for every action."""
-        return jnp.exp(self._log_probabilities())
+        return jnp.exp(jnp.concatenate(self._log_probabilities(), axis=-1))
 
     def log_prob(self, action: Array) -> Array:
         """ln π(action)."""
-        taken = jax.nn.one_hot(action, self.preferences.shape[-1], dtype=bool)
-        return jnp.where(taken, self._log_probabilities(), 0.0).sum()
+        pairs = zip(self._actions(), self._log_probabilities(), strict=True)
+        return _total(jnp.where(actions == jnp.expand_dims(action, -1), log, 0.0) for actions, log in pairs).sum()
 
     def entropy(self) -> Array:
         """−Σ π ln π, in nats."""
-        return -(self.probabilities * self._log_probabilities()).sum()
+        return -_total(jnp.exp(log) * log for log in self._log_probabilities()).sum()
 
     def sample(self, key: Array) -> Array:
-        """Inverts the cumulative distribution, which takes one random number per choice."""
-        cumulative = jnp.cumsum(self.probabilities, axis=-1)
-        # Scaling by the rounded total keeps actions of probability 0 out of reach.
-        point = jax.random.uniform(key, (*cumulative.shape[:-1], 1)) * cumulative[..., -1:]
-        return (point >= cumulative[..., :-1]).sum(axis=-1, dtype=np.int32)
+        """The action whose preference is largest after adding Gumbel noise."""
+        noisy = _columns(self.preferences + jax.random.gumbel(key, self.preferences.shape))
+        best = _largest(noisy)
+        return _largest((x == best) * actions for x, actions in zip(noisy, self._actions(), strict=True))[..., 0]
 
     def mode(self) -> Array:
         """The most likely action."""
         return jnp.argmax(self.preferences, axis=-1)
 
-    def _log_probabilities(self) -> Array:
-        return jax.nn.log_softmax(self.preferences)
+    def _actions(self) -> list[Array]:
+        return _columns(jnp.arange(self.preferences.shape[-1]))
+
+    def _log_probabilities(self) -> list[Array]:
+        # The barrier keeps XLA from fusing the arithmetic back into a loop over the short axis.
+        columns = jax.lax.optimization_barrier(_columns(self.preferences))
+        largest = jax.lax.stop_gradient(_largest(columns))
+        log_total = jnp.log(_total(jnp.exp(column - largest) for column in columns))
+        return [column - largest - log_total for column in columns]
+
+
+def _columns(array: Array) -> list[Array]:
+    """A few actions become separate arrays, so that under `vmap` the arithmetic runs along the batch."""
+    return jnp.split(array, array.shape[-1], axis=-1) if array.shape[-1] <= 8 else [array]
+
+
+def _total(columns: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, (column.sum(axis=-1, keepdims=True) for column in columns))
+
+
+def _largest(columns: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.maximum, (column.max(axis=-1, keepdims=True) for column in columns))
 
 
 class Gaussian(NamedTuple):

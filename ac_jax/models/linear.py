@@ -62,7 +62,8 @@ class SparseModel(Model):
     ) -> tuple[Array, Memory]:
         active = params.at[self.active_features(space, observation)]
         rows = active.get(mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
-        return rows.sum(axis=0), None
+        # Without the barrier, XLA works out the gradient again for every row that it is added to.
+        return jax.lax.optimization_barrier(rows.sum(axis=0)), None
 
 
 class Tabular(SparseModel):

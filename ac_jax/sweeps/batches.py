@@ -76,7 +76,7 @@ def _spread(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Ca
         leaves = [leaf[0] if varies else leaf for leaf, varies in zip(leaves, varying, strict=True)]
         return jax.tree.map(lambda x: x[None], one_run(leaves, jax.tree.map(lambda x: x[0], inputs)))
 
-    compiled = placement.compiled(jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False))
+    compiled = placement.compiled(jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size)
 
     def call(*arguments: Any) -> Any:
         if jax.process_count() == 1:

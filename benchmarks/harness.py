@@ -1,0 +1,116 @@
+"""Timing contenders side by side: each in a process of its own, taking turns."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import itertools
+import multiprocessing
+import platform
+import resource
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+OUTPUT = Path(__file__).with_name("output")
+ROOT = Path(__file__).parent.parent
+
+# Called in the worker, it gives a function that does the work once for a seed and waits for it.
+Contender = Callable[[], Callable[[int], Any]]
+
+
+@dataclasses.dataclass
+class Timing:
+    """One contender's calls."""
+
+    first: float  # with compilation
+    seconds: list[float]
+    peak_bytes: int = 0
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def compile(self) -> float:
+        return self.first - self.median
+
+
+@contextlib.contextmanager
+def worker(all_cores: bool = False) -> Iterator[Callable]:
+    """A fresh process, as a function that calls functions in it."""
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, _use_all_cores if all_cores else None) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def race(contenders: Sequence[Contender], rounds: int) -> list[Timing]:
+    """Only one contender runs at a time."""
+    with contextlib.ExitStack() as stack:
+        calls = [stack.enter_context(worker()) for _ in contenders]
+        timings = [Timing(call(_prepare, each), []) for call, each in zip(calls, contenders, strict=True)]
+        for seed, (call, timing) in itertools.product(range(1, rounds + 1), zip(calls, timings, strict=True)):
+            timing.seconds.append(call(_time, seed))
+            timing.peak_bytes = call(peak_bytes)
+    return timings
+
+
+def alone(contender: Contender, rounds: int) -> Timing:
+    """In this process."""
+    return Timing(_prepare(contender), [_time(seed) for seed in range(1, rounds + 1)], peak_bytes())
+
+
+def peak_bytes() -> int:
+    """This process's largest resident size so far, on Linux."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+_prepared: list[Callable[[int], Any]] = []
+
+
+def _use_all_cores() -> None:
+    import ac_jax
+
+    ac_jax.use_all_cores()
+
+
+def _prepare(contender: Contender) -> float:
+    _prepared[:] = [contender()]
+    return _time(0)
+
+
+def _time(seed: int) -> float:
+    began = time.perf_counter()
+    _prepared[0](seed)
+    return time.perf_counter() - began
+
+
+def machine() -> str:
+    """The processor and the versions."""
+    import jax
+
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    processor = names[0].split(":")[1].strip() if names else platform.processor()
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "gymnax", "ac-jax"))
+    devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    return f"{processor}; {devices}; Python {platform.python_version()}, {versions}"
+
+
+def heading(*names: str) -> None:
+    """Begin a Markdown table."""
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def row(*cells: object) -> None:
+    """Printed at once, since a table takes minutes."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def rate(steps: float, seconds: float) -> str:
+    """Thousands of steps per second."""
+    return f"{steps / seconds / 1e3:,.0f}k"
