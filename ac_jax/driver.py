@@ -57,7 +57,7 @@ def train(
         key: One JAX key, typed or raw.
         start: An earlier result or agent, whose weights and statistics begin this run.
         progress: Show a bar. By default, only on a terminal or in a notebook.
-        callback: Called with a dict of each logging window's metrics.
+        callback: Called with a dict of each logging window's metrics, and "steps_per_second" so far.
         directory: Write checkpoints here, and resume from them. Ctrl-C and SIGTERM save first.
         checkpoint_seconds: The time between checkpoints.
         evaluate_every: Add the metric "evaluation_return", at every so many windows and at the last.
@@ -78,7 +78,9 @@ def train(
     state = _initial_state(plan, words, agent)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((plan, state))):
         if callback or directory is not None or evaluate_every:
-            raise ConfigError("directory, callback and evaluate_every need a direct call, outside jit and vmap")
+            raise ConfigError(
+                "directory, callback and evaluate_every need a direct call, outside jit and vmap"
+            )
         state = _advance_traced(plan, state, shards=placement.shard_count(plan))
         return Result.of(config, state, state.history)
 
@@ -91,7 +93,9 @@ def train(
         directory = Path(directory)
         stack.enter_context(files.exclusive(directory))
         run.result = run_directory.claim(directory, config, words, agent) or run.result
-        return run.finish(progress, _Checkpoints(run, directory, checkpoint_seconds, stack.enter_context(_signals())))
+        return run.finish(
+            progress, _Checkpoints(run, directory, checkpoint_seconds, stack.enter_context(_signals()))
+        )
 
 
 @dataclasses.dataclass
@@ -108,14 +112,19 @@ class _Run:
         plan, shards = self.plan, placement.shard_count(self.plan)
         state, ticks = _placed(self.result.state, shards), max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
+        seconds = 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
+            _advance(shards)(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
+            bar.unpause()
             while (reported := self.windows_done) < len(plan.window_ends):
                 began, clock = time.perf_counter(), self.clock
                 state = _advance(shards)(plan, state, np.int32(min(clock + ticks, self._next_pause())))
                 self._take(state)
-                speed_up = min(_SLICE_SECONDS / (time.perf_counter() - began), 64)
-                ticks = max(int(ticks * speed_up), 1) if self.clock >= clock + ticks else ticks
-                self._report(range(reported, self.windows_done), bar)
+                seconds += (took := time.perf_counter() - began)
+                ticks = max(int((self.clock - clock) * _SLICE_SECONDS / took), 1)
+                self._report(
+                    range(reported, self.windows_done), (self.clock * plan.tick_steps - steps) / seconds, bar
+                )
                 bar.update((self.clock - clock) * plan.tick_steps)
                 after_slice()
         # Off the mesh, so that the result mixes freely with the user's other arrays.
@@ -151,13 +160,13 @@ class _Run:
                 agent = jax.device_get(self.result.agent)
                 scores[due - 1] = evaluate(self.result.config, agent, _EVALUATION_KEY).returns.mean()  # type: ignore
 
-    def _report(self, windows: range, bar: Any) -> None:
+    def _report(self, windows: range, rate: float, bar: Any) -> None:
         for index in windows if self.callback else windows[-1:]:
             window = {name: values[index].item() for name, values in self.result.metrics.items()}
             if text := headline(window, endless=self.plan.task.time_limit == "none"):
                 bar.set_postfix_str(text, refresh=False)
             if self.callback:
-                self.callback(window)
+                self.callback({**window, "steps_per_second": rate})
 
 
 @dataclasses.dataclass
@@ -179,7 +188,11 @@ class _Checkpoints:
             run_directory.write_checkpoint(self.directory, self.run.result)
             self.saved_at = time.monotonic()
             if self.signals:
-                raise KeyboardInterrupt if self.signals[0] == signal.SIGINT else SystemExit(128 + self.signals[0])
+                raise (
+                    KeyboardInterrupt
+                    if self.signals[0] == signal.SIGINT
+                    else SystemExit(128 + self.signals[0])
+                )
 
 
 @contextlib.contextmanager
@@ -187,7 +200,9 @@ def _signals() -> Iterator[list[int]]:
     """Collect SIGINT and SIGTERM in place of dying from them. Only the main thread gets signals."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers
+    }
     try:
         yield received
     finally:
@@ -205,4 +220,6 @@ def _placed(state: loop.State, shards: int) -> loop.State:
     if shards == 1:
         return state
     mesh = placement.mesh(shards)
-    return jax.device_put(state, jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), loop.partition_specs()))
+    return jax.device_put(
+        state, jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), loop.partition_specs())
+    )

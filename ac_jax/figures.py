@@ -14,10 +14,17 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _METRIC_NAMES = {"reward": "reward per step", "td_error": "TD error (root mean square)"}
 
 
-def new_figure(columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.6, 3.6)) -> tuple[Any, Sequence[Any]]:
+def new_figure(
+    columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.6, 3.6)
+) -> tuple[Any, Sequence[Any]]:
     """A figure with its axes in one flat list. The size is that of each panel, in inches."""
     figure, grid = plt.subplots(
-        rows, columns, figsize=(size[0] * columns, size[1] * rows), dpi=120, layout="constrained", squeeze=False
+        rows,
+        columns,
+        figsize=(size[0] * columns, size[1] * rows),
+        dpi=120,
+        layout="constrained",
+        squeeze=False,
     )
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)

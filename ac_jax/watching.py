@@ -14,7 +14,9 @@ class TensorBoard:
         try:
             from tensorboardX import SummaryWriter
         except ImportError:
-            raise ConfigError("TensorBoard needs tensorboardX: install ac_jax's [tensorboard] extra") from None
+            raise ConfigError(
+                "TensorBoard needs tensorboardX: install ac_jax's [tensorboard] extra"
+            ) from None
         self._writer = SummaryWriter(str(directory), flush_secs=2)
 
     def __call__(self, window: dict[str, Any]) -> None:
@@ -31,5 +33,3 @@ def headline(window: dict[str, Any], endless: bool) -> str | None:
     """What the progress bar says about a window, unless no episode ended in it."""
     label, value = ("reward", window["reward"]) if endless else ("return", window["episode_return"])
     return f"{label} {value:.4g}" if math.isfinite(value) else None
-
-

@@ -33,7 +33,9 @@ class Workload:
         if self.epochs * self.minibatches > 1:
             algorithm = ac.PPO(rollout_steps=self.rollout, epochs=self.epochs, minibatches=self.minibatches)
         model = ac.MLP(self.hidden)
-        return ac.Config(self.env, algorithm=algorithm, model=model, num_envs=self.envs, total_steps=self.steps)
+        return ac.Config(
+            self.env, algorithm=algorithm, model=model, num_envs=self.envs, total_steps=self.steps
+        )
 
 
 def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True, **options: Any) -> Callable:
@@ -64,7 +66,9 @@ def rejax_ppo(env_id: str, steps: int, **settings: Any) -> Any:
     env, params = gymnax.make(env_id)
     if len(env.observation_space(params).shape) > 1:
         env = FlattenObservationWrapper(env)
-    agent = rejax.PPO.create(env=Legacy(env), env_params=params, total_timesteps=steps, eval_freq=steps, **settings)
+    agent = rejax.PPO.create(
+        env=Legacy(env), env_params=params, total_timesteps=steps, eval_freq=steps, **settings
+    )
     return agent.replace(eval_callback=lambda *_: ())
 
 

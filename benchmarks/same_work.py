@@ -20,10 +20,7 @@ WORKLOADS = (
     Workload("PPO, Pendulum", "Pendulum-v1", 100, 100, 10, 10, updates=40, target=2),
     Workload("PPO, Breakout-MinAtar, flattened", "Breakout-MinAtar", 64, 128, 4, 8, updates=30, target=2),
 )
-_OTHER_ENVIRONMENTS = (
-    "Acrobot-v1 MountainCar-v0 MountainCarContinuous-v0 Asterix-MinAtar SpaceInvaders-MinAtar "
-    "Freeway-MinAtar Catch-bsuite Reacher-misc"
-).split()
+_OTHER_ENVIRONMENTS = ["Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Asterix-MinAtar", "SpaceInvaders-MinAtar", "Freeway-MinAtar", "Catch-bsuite", "Reacher-misc"]
 
 
 def drawn_at_random(seed: int) -> list[Workload]:
@@ -37,7 +34,9 @@ def drawn_at_random(seed: int) -> list[Workload]:
         hidden = (draw.choice([32, 48, 96, 128, 256]),) * draw.choice([1, 2, 3])
         cost = envs * rollout * seeds * epochs * (sum(hidden) + 300 * ("MinAtar" in env)) * (hidden[0] + 50)
         name = f"{env}, {'×'.join(map(str, hidden))}, {seeds} seed{'s' * (seeds > 1)}"
-        workloads.append(Workload(name, env, envs, rollout, epochs, minibatches, max(int(4e10 / cost), 2), seeds, hidden))
+        workloads.append(
+            Workload(name, env, envs, rollout, epochs, minibatches, max(int(4e10 / cost), 2), seeds, hidden)
+        )
     return workloads
 
 
@@ -70,7 +69,9 @@ def compare(workloads: Sequence[Workload], quick: bool) -> None:
             f"{steps * cost / fast.median / ceiling:.0%}",
             f"{fast.compile:.1f} ({peer.compile:.1f})",
         )
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}×. The ceiling is {ceiling / 1e9:.0f} GFLOP/s.")
+    print(
+        f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}×. The ceiling is {ceiling / 1e9:.0f} GFLOP/s."
+    )
 
 
 def _flops_per_step(work: Workload) -> int:

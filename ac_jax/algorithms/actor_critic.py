@@ -1,11 +1,11 @@
 """Online actor-critic: Sutton & Barto, sections 13.5 and 13.6.
 
-    δ ← R − R̄ + γ v̂(S′, w) − v̂(S, w)
-    R̄ ← R̄ + α δ
-    zʷ ← γ λʷ zʷ + ∇v̂(S, w)
-    zᶿ ← γ λᶿ zᶿ + I ∇ln π(A|S, θ)
-    w ← w + αʷ δ zʷ
-    θ ← θ + αᶿ δ zᶿ
+δ ← R − R̄ + γ v̂(S′, w) − v̂(S, w)
+R̄ ← R̄ + α δ
+zʷ ← γ λʷ zʷ + ∇v̂(S, w)
+zᶿ ← γ λᶿ zᶿ + I ∇ln π(A|S, θ)
+w ← w + αʷ δ zʷ
+θ ← θ + αᶿ δ zᶿ
 """
 
 import functools
@@ -57,10 +57,14 @@ class ActorCritic(Algorithm):
         """The box above, averaged over the environments."""
         steps = jax.tree.map(lambda array: array[:, 0], rollout)
         if self.trace_decay is None:
-            learner, errors = self.ascend(learner, functools.partial(self._one_step, learner.agent), steps, batch)
+            learner, errors = self.ascend(
+                learner, functools.partial(self._one_step, learner.agent), steps, batch
+            )
             return self.record_errors(learner, errors, batch)
         delta, traces = jax.vmap(functools.partial(self._trace, learner.agent))(steps, learner.traces)
-        direction, mean_error, squared_error = batch.mean((traces, jnp.ones_like(delta), delta), weights=delta)
+        direction, mean_error, squared_error = batch.mean(
+            (traces, jnp.ones_like(delta), delta), weights=delta
+        )
         learner = self.move(learner._replace(traces=traces), direction, self.step_sizes(batch.remaining()))
         return self.record_errors(learner, (mean_error, squared_error), batch)
 
@@ -70,7 +74,9 @@ class ActorCritic(Algorithm):
         delta = self._delta(agent, step, value)
         signal = {"td_error": delta, "no_baseline": delta + value, "action_value": value}[self.estimator]
         policy = agent.actor(params.actor, step.observation)[0]
-        actor = self._weight(step) * core.actor_objective(policy, step.action, signal, self.entropy * abs(delta))
+        actor = self._weight(step) * core.actor_objective(
+            policy, step.action, signal, self.entropy * abs(delta)
+        )
         return actor, core.critic_objective(value, delta), moments(delta)
 
     def _trace(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
@@ -117,7 +123,11 @@ class ActorCritic(Algorithm):
 
     def steps_per_gradient(self, task: Task, model: Model, num_envs: int) -> int:
         if model.recurrent:
-            raise ConfigError("ActorCritic cannot train Recurrent, one step at a time: use A2C, PPO or Reinforce")
-        if self.action_values and (len(task.interface.actions.parts) > 1 or not task.interface.actions.discrete):
+            raise ConfigError(
+                "ActorCritic cannot train Recurrent, one step at a time: use A2C, PPO or Reinforce"
+            )
+        if self.action_values and (
+            len(task.interface.actions.parts) > 1 or not task.interface.actions.discrete
+        ):
             raise ConfigError("ActorCritic's estimator='action_value' needs one Discrete action space")
         return num_envs

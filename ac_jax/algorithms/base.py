@@ -145,7 +145,9 @@ class Algorithm(Settings):
         agent = learner.agent
         if self.centred:
             step = self._annealed(self.reward_step, batch.remaining())
-            agent = agent.replace(average_reward=core.update_parameters(agent.average_reward, errors[0], step))
+            agent = agent.replace(
+                average_reward=core.update_parameters(agent.average_reward, errors[0], step)
+            )
         return learner._replace(agent=agent, squared_error=errors[1])
 
     @property

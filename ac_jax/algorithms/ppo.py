@@ -77,7 +77,11 @@ class PPO(trajectories.RolloutAlgorithm):
     def steps_per_gradient(self, task: Task, model: Model, num_envs: int) -> int:
         steps = num_envs * self.rollout_steps
         if model.recurrent and num_envs % self.minibatches:
-            raise ConfigError(f"with Recurrent, minibatches={self.minibatches} must divide num_envs={num_envs}")
+            raise ConfigError(
+                f"with Recurrent, minibatches={self.minibatches} must divide num_envs={num_envs}"
+            )
         if steps % self.minibatches:
-            raise ConfigError(f"minibatches={self.minibatches} must divide num_envs × rollout_steps = {steps}")
+            raise ConfigError(
+                f"minibatches={self.minibatches} must divide num_envs × rollout_steps = {steps}"
+            )
         return steps // self.minibatches

@@ -1,8 +1,8 @@
 """REINFORCE, with or without a baseline: Sutton & Barto, sections 13.3 and 13.4.
 
-    δ ← G − v̂(S, w)
-    w ← w + αʷ δ ∇v̂(S, w)
-    θ ← θ + αᶿ γᵗ δ ∇ln π(A|S, θ)
+δ ← G − v̂(S, w)
+w ← w + αʷ δ ∇v̂(S, w)
+θ ← θ + αᶿ γᵗ δ ∇ln π(A|S, θ)
 """
 
 from typing import Any

@@ -26,7 +26,9 @@ class Softmax(NamedTuple):
     def log_prob(self, action: Array) -> Array:
         """ln π(action)."""
         pairs = zip(self._actions(), self._log_probabilities(), strict=True)
-        return _total(jnp.where(actions == jnp.expand_dims(action, -1), log, 0.0) for actions, log in pairs).sum()
+        return _total(
+            jnp.where(actions == jnp.expand_dims(action, -1), log, 0.0) for actions, log in pairs
+        ).sum()
 
     def entropy(self) -> Array:
         """−Σ π ln π, in nats."""
@@ -36,7 +38,9 @@ class Softmax(NamedTuple):
         """The action whose preference is largest after adding Gumbel noise."""
         noisy = _columns(self.preferences + jax.random.gumbel(key, self.preferences.shape))
         best = _largest(noisy)
-        return _largest((x == best) * actions for x, actions in zip(noisy, self._actions(), strict=True))[..., 0]
+        return _largest((x == best) * actions for x, actions in zip(noisy, self._actions(), strict=True))[
+            ..., 0
+        ]
 
     def mode(self) -> Array:
         """The most likely action."""

@@ -45,7 +45,9 @@ class PendulumSwingUp(ContinuingEnvironment):
         speed += params.time_step * (action - 1 + params.gravity * jnp.sin(angle))
         angle += params.time_step * speed
         angle -= 2 * math.pi * jnp.floor((angle + math.pi) / (2 * math.pi))
-        state = jnp.where(jnp.abs(speed) > TOP_SPEED, self.reset_env(key, params)[1], jnp.stack([angle, speed]))
+        state = jnp.where(
+            jnp.abs(speed) > TOP_SPEED, self.reset_env(key, params)[1], jnp.stack([angle, speed])
+        )
         return state, state, -jnp.abs(state[0]), jnp.asarray(False), {}
 
     def observation_space(self, params: Params) -> spaces.Box:

@@ -166,7 +166,9 @@ def _trace(env: Any, params: Any, needs_threefry: bool) -> Interface:
         needed = _FLAGS if five_values else {"final_observation"}
         if not five_values and not needed <= set(outcome[-1]):
             raise ConfigError("a six-value step must put the true successor in info['final_observation']")
-        found.append(Interface(observations, actions, five_values, needed <= set(outcome[-1]), needs_threefry))
+        found.append(
+            Interface(observations, actions, five_values, needed <= set(outcome[-1]), needs_threefry)
+        )
 
     jax.eval_shape(one_step, jax.ShapeDtypeStruct((2,), np.uint32))
     return found[0]

@@ -64,7 +64,9 @@ class BoxActions(struct.PyTreeNode):
 
     def for_environment(self, action: Array) -> Any:
         """In the environment's units, within its bounds."""
-        return jnp.clip(self.centre + self.unit * action, self.low, self.high).reshape(self.space.parts[0].shape)
+        return jnp.clip(self.centre + self.unit * action, self.low, self.high).reshape(
+            self.space.parts[0].shape
+        )
 
 
 def actions_for(task: Task, model: Model) -> DiscreteActions | BoxActions:

@@ -46,7 +46,9 @@ class Agent(struct.PyTreeNode):
     def act(self, observation: Any, key: Array | None = None) -> Any:
         """A sampled action, or without a key the most likely one. It lies within the action bounds."""
         if self.model.recurrent:
-            raise ConfigError("this agent has memory: use agent.step(memory, observation, key) in place of act")
+            raise ConfigError(
+                "this agent has memory: use agent.step(memory, observation, key) in place of act"
+            )
         return self.step(self.initial_memory(), observation, key)[1]
 
     def initial_memory(self) -> Memory:
@@ -120,7 +122,9 @@ class Agent(struct.PyTreeNode):
         for part, array in zip(self.observations.parts, parts, strict=True):
             checkable = part.categories and not isinstance(array, jax.core.Tracer)
             if checkable and not np.isin(array, range(part.categories or 0)).all():
-                raise ConfigError(f"a Discrete observation must lie between 0 and {(part.categories or 0) - 1}")
+                raise ConfigError(
+                    f"a Discrete observation must lie between 0 and {(part.categories or 0) - 1}"
+                )
         return _mapped(function, self, parts, memory, key)
 
 

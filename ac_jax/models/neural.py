@@ -98,7 +98,9 @@ class Conv(LayeredModel):
     def fits(self, space: Space) -> bool:
         """Whether the observations are one grid, large enough for the convolutions."""
         shape, side = space.parts[0].shape, len(self.channels) * (self.kernel_size - 1) + 1
-        return len(space.parts) == 1 and not space.discrete and len(shape) in (2, 3) and min(shape[:2]) >= side
+        return (
+            len(space.parts) == 1 and not space.discrete and len(shape) in (2, 3) and min(shape[:2]) >= side
+        )
 
     def check_task(self, task: Task) -> None:
         space = task.interface.observations

@@ -22,7 +22,9 @@ def rebuilt(template: Any, arrays: Arrays, leading: tuple[int, ...] = ()) -> Any
     def fill(path: Any, expected: Any) -> np.ndarray:
         array = arrays.get(_name(path))
         if array is None or array.shape != leading + expected.shape or array.dtype != expected.dtype:
-            raise StorageError(f"the stored {_name(path)} does not fit: is this the same environment and model?")
+            raise StorageError(
+                f"the stored {_name(path)} does not fit: is this the same environment and model?"
+            )
         return array
 
     if len(arrays) != len(jax.tree.leaves(template)):

@@ -12,7 +12,11 @@ from ac_jax.storage import files
 
 
 def export(
-    path: files.PathLike, agent: Agent, *, sample: bool = False, platforms: Sequence[str] = ("cpu", "cuda", "tpu")
+    path: files.PathLike,
+    agent: Agent,
+    *,
+    sample: bool = False,
+    platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
 ) -> None:
     """Write the policy, normalisation included, for `jax.export.deserialize` to run without ac_jax.
 

@@ -59,7 +59,10 @@ def write_csv(path: PathLike, rows: Iterable[Iterable[Any]]) -> None:
 def write_manifest(path: Path, content: Mapping[str, Any]) -> None:
     """JSON, with the format's version and those of the libraries."""
     versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "gymnax")}
-    write(path, json.dumps({"format": FORMAT, "versions": {"ac_jax": __version__, **versions}, **content}, indent=1))
+    write(
+        path,
+        json.dumps({"format": FORMAT, "versions": {"ac_jax": __version__, **versions}, **content}, indent=1),
+    )
 
 
 class NewerFormatError(StorageError):
@@ -98,4 +101,6 @@ def require_empty(directory: Path, purpose: str) -> None:
     """Refuse to mix with, or overwrite, files that are not ours."""
     others = sorted(p.name for p in directory.iterdir() if p.name[0] != "." and not p.name.endswith(PARTIAL))
     if others:
-        raise StorageError(f"{directory} holds other files ({others[0]}) and no {purpose}: choose a new directory")
+        raise StorageError(
+            f"{directory} holds other files ({others[0]}) and no {purpose}: choose a new directory"
+        )

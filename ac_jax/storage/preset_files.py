@@ -27,6 +27,11 @@ def presets() -> list[tuple[str, str]]:
 
 def preset(env: str, name: str = "actor_critic") -> Config:
     """A tuned config. The names are actor_critic, reinforce, a2c, ppo, stream and quick."""
+    return from_table(preset_table(env, name))
+
+
+def preset_table(env: str, name: str) -> Table:
+    """A preset as plain values."""
     by_lowercase = {known.lower(): known for known in _tables()}
     if str(env).strip().lower() not in by_lowercase:
         pairs = "; ".join(f"{known} ({', '.join(table)})" for known, table in sorted(_tables().items()))
@@ -34,4 +39,4 @@ def preset(env: str, name: str = "actor_critic") -> Config:
     env = by_lowercase[env.strip().lower()]
     if name not in _tables()[env]:
         raise ConfigError(f"{unknown('preset', name, _tables()[env])} {env} has: {', '.join(_tables()[env])}")
-    return from_table({"env": env, **_tables()[env][name]})
+    return {"env": env, **_tables()[env][name]}

@@ -26,7 +26,9 @@ def claim(directory: Path, config: Config, key: Any, start: Agent | None) -> Res
     if (directory / _RUN).exists():
         difference = first_difference(files.read_manifest(directory / _RUN)["run"], identity)
         if difference:
-            raise StorageError(f"{directory} holds a run with another config: {difference}. Nothing was changed")
+            raise StorageError(
+                f"{directory} holds a run with another config: {difference}. Nothing was changed"
+            )
     else:
         files.require_empty(directory, "run")
         files.write_manifest(directory / _RUN, {"run": identity})

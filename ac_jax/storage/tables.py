@@ -83,10 +83,7 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
     table = nested(table)
     for name in own.keys() - {"env", "model", "algorithm", "optimizer"}:
         raise unknown("argument", name, ["env", "model", "algorithm", "optimizer"])
-    for name in table.keys() - Config.field_types().keys():
-        inner = {f"{role}.{field}" for role in KINDS for kind in KINDS[role].values() for field in kind.field_types()}
-        homes = sorted(path for path in inner if path.endswith(f".{name}"))
-        raise unknown("field", name, homes or [*Config.field_types(), *sorted(inner)])
+    check_names(table)
     fields = {} if base is None else {name: getattr(base, name) for name in Config.field_types()}
     fields |= {name: _value(value) for name, value in table.items() if name not in KINDS}
     if "env" not in fields and "env" not in own:
@@ -99,6 +96,19 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
         if role in table:
             fields[role] = _part(role, table[role], fields, own)
     return Config(**fields)
+
+
+def check_names(table: Table) -> None:
+    """Refuse a top-level key that is no field, and point to its table if it belongs in one."""
+    for name in table.keys() - Config.field_types().keys():
+        inner = {
+            f"{role}.{field}"
+            for role in KINDS
+            for kind in KINDS[role].values()
+            for field in kind.field_types()
+        }
+        homes = sorted(path for path in inner if path.endswith(f".{name}"))
+        raise unknown("field", name, homes or [*Config.field_types(), *sorted(inner)])
 
 
 def _part(role: str, changes: Table, fields: Table, own: Table) -> Any:
@@ -126,10 +136,14 @@ def _part(role: str, changes: Table, fields: Table, own: Table) -> Any:
 def _named(role: str, name: Any, current: Any) -> Any:
     if not isinstance(name, str):
         return name
-    kind = {key.lower(): kind for key, kind in KINDS[role].items()}.get(name.lower().replace("_", ""))
+    kind = {_folded(key): kind for key, kind in KINDS[role].items()}.get(_folded(name))
     if kind is None:
         raise unknown(role, name, KINDS[role])
     return current if type(current) is kind else kind()
+
+
+def _folded(name: Any) -> str:
+    return str(name).lower().replace("_", "").replace("-", "")
 
 
 def _value(value: Any) -> Any:
@@ -138,7 +152,9 @@ def _value(value: Any) -> Any:
 
 def _own_object(role: str, stand_in: Table, own: Table) -> Any:
     if own.get(role) is None:
-        raise ConfigError(f"this config uses its author's own {role}, {stand_in.get(OWN)}: pass it as {role}=")
+        raise ConfigError(
+            f"this config uses its author's own {role}, {stand_in.get(OWN)}: pass it as {role}="
+        )
     return own[role]
 
 
@@ -154,7 +170,24 @@ def nested(table: Mapping[str, Any]) -> Table:
             inner = inner.setdefault(parent, {})
             if not isinstance(inner, dict):
                 raise ConfigError(f"{parent} is given a value, so {path} cannot be set as well")
+        if isinstance(inner.get(last), dict):
+            raise ConfigError(f"{path} is given a value, so its fields cannot be set as well")
         inner[last] = value
+    return result
+
+
+def merged(base: Table, changes: Table) -> Table:
+    """Two nested tables as one. Naming another algorithm or model drops the base's fields for it."""
+    result = base | changes
+    for name in base.keys() & changes.keys():
+        old, new = base[name], changes[name]
+        if isinstance(old, dict) and isinstance(new, dict):
+            other_kind = (
+                name in KINDS
+                and "name" in old
+                and _folded(new.get("name", old["name"])) != _folded(old["name"])
+            )
+            result[name] = new if other_kind else merged(old, new)
     return result
 
 

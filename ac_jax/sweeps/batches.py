@@ -23,7 +23,9 @@ def groups(plans: Sequence[Plan]) -> list[list[int]]:
     found: dict[Any, list[int]] = {}
     for index, plan in enumerate(plans):
         leaves, structure = jax.tree.flatten(plan)
-        found.setdefault((structure, tuple(map(np.shape, leaves)), plan.window_ends.tobytes()), []).append(index)
+        found.setdefault((structure, tuple(map(np.shape, leaves)), plan.window_ends.tobytes()), []).append(
+            index
+        )
     return list(found.values())
 
 
@@ -57,7 +59,9 @@ def map_runs(
         batch = runs[start : start + lanes * devices]
         padded = np.resize(batch, (lanes * devices, 2))
         rows = np.searchsorted(settings, padded[:, 0])
-        leaves = [column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)]
+        leaves = [
+            column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)
+        ]
         outputs = _spread(function, structure, varying)(leaves, inputs(padded))
         yield batch, jax.tree.map(lambda array, size=len(batch): array[:size], outputs)
 
@@ -76,7 +80,9 @@ def _spread(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Ca
         leaves = [leaf[0] if varies else leaf for leaf, varies in zip(leaves, varying, strict=True)]
         return jax.tree.map(lambda x: x[None], one_run(leaves, jax.tree.map(lambda x: x[0], inputs)))
 
-    compiled = placement.compiled(jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size)
+    compiled = placement.compiled(
+        jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size
+    )
 
     def call(*arguments: Any) -> Any:
         if jax.process_count() == 1:

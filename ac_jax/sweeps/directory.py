@@ -24,12 +24,16 @@ def claim(directory: Path, description: Table) -> None:
     if not (directory / MANIFEST).exists():
         files.require_empty(directory, "sweep")
         files.write_manifest(directory / MANIFEST, description)
-    elif difference := first_difference(*map(_identity, (files.read_manifest(directory / MANIFEST), description))):
+    elif difference := first_difference(
+        *map(_identity, (files.read_manifest(directory / MANIFEST), description))
+    ):
         raise StorageError(f"{directory} holds another sweep: {difference}. Nothing was changed")
 
 
 def _identity(description: Table) -> Table:
-    configs: dict[str, Any] = {f"setting {index}": table for index, table in enumerate(description["configs"])}
+    configs: dict[str, Any] = {
+        f"setting {index}": table for index, table in enumerate(description["configs"])
+    }
     return {"seeds": description["seeds"], "key": description["key"], "settings": len(configs), **configs}
 
 

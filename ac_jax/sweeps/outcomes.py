@@ -78,7 +78,9 @@ class Outcomes:
         """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
         for plans, runs in self.by_group(~self.finished):
             lanes = batches.training_lanes(plans[runs[0, 0]])
-            for batch, outcome in batches.map_runs(train_one, plans, runs, lambda rows: self.keys[rows[:, 1]], lanes):
+            for batch, outcome in batches.map_runs(
+                train_one, plans, runs, lambda rows: self.keys[rows[:, 1]], lanes
+            ):
                 self.add(batch, stored := arrays.named(outcome))
                 yield batch, stored
 

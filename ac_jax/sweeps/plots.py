@@ -23,7 +23,9 @@ def plot(study: "Study", kind: str | None, metric: str | None, how: Score) -> An
     values = {path: _distinct(study.settings, path) for path in study.settings[0]}
     swept = {path: distinct for path, distinct in values.items() if len(distinct) > 1}
     full_grid = np.prod([len(distinct) for distinct in swept.values()]) == len(study.settings)
-    kind = kind or ("curves" if metric or not swept else "heatmap" if len(swept) == 2 and full_grid else "sensitivity")
+    kind = kind or (
+        "curves" if metric or not swept else "heatmap" if len(swept) == 2 and full_grid else "sensitivity"
+    )
     if kind not in ("curves", "sensitivity", "heatmap"):
         raise unknown("kind of plot", kind, ["curves", "sensitivity", "heatmap"])
     if kind == "heatmap" and not (len(swept) == 2 and full_grid):
@@ -35,10 +37,16 @@ def plot(study: "Study", kind: str | None, metric: str | None, how: Score) -> An
     if kind == "curves":
         figure = _curves(study, rows, list(swept), figures.chosen_metric(study.metrics, metric))
     else:
-        figure = _heatmap(rows, swept, how) if kind == "heatmap" else _sensitivity(rows, swept, full_grid, how)
-    note = f"interquartile mean of {len(study.keys)} seeds" + ("" if kind == "heatmap" else ", with 95% intervals")
+        figure = (
+            _heatmap(rows, swept, how) if kind == "heatmap" else _sensitivity(rows, swept, full_grid, how)
+        )
+    note = f"interquartile mean of {len(study.keys)} seeds" + (
+        "" if kind == "heatmap" else ", with 95% intervals"
+    )
     diverged = int(study.diverged.sum())
-    figure.suptitle(note + (f"; {diverged} runs diverged" if diverged else ""), fontsize="small", color="0.35")
+    figure.suptitle(
+        note + (f"; {diverged} runs diverged" if diverged else ""), fontsize="small", color="0.35"
+    )
     return figure
 
 
@@ -63,7 +71,9 @@ def _curves(study: "Study", rows: list["Row"], swept: list[str], metric: str) ->
     figures.label_curve_axes(axes, metric)
     if swept:
         title = ", ".join(map(_field, swept)) + ("\n(the best 8)" if len(rows) > len(figures.COLOURS) else "")
-        figure.legend(title=title, loc="outside right center", frameon=False, fontsize="small", title_fontsize="small")
+        figure.legend(
+            title=title, loc="outside right center", frameon=False, fontsize="small", title_fontsize="small"
+        )
     return figure
 
 
@@ -77,16 +87,29 @@ def _sensitivity(rows: list["Row"], swept: dict[str, list], full_grid: bool, how
         numeric = all(map(_is_number, swept[path]))
         for name in dict.fromkeys(_name(row.setting, others) for row in rows):
             own = (row for row in rows if _name(row.setting, others) == name)
-            points = np.array(sorted((positions[swept[path].index(r.setting[path])], r.score, r.low, r.high) for r in own))
+            points = np.array(
+                sorted((positions[swept[path].index(r.setting[path])], r.score, r.low, r.high) for r in own)
+            )
             x, score, low, high = np.where(np.isfinite(points), points, np.nan).T
             style = "o-" if full_grid and numeric else "o"
-            bars = axes.errorbar(x, score, np.abs([score - low, high - score]), fmt=style, ms=4, capsize=2, lw=1.2, label=name)
+            bars = axes.errorbar(
+                x, score, np.abs([score - low, high - score]), fmt=style, ms=4, capsize=2, lw=1.2, label=name
+            )
             lost = x[np.isnan(score)]  # too many runs diverged: a cross on the axis
-            axes.plot(lost, 0 * lost, "x", color=bars[0].get_color(), transform=axes.get_xaxis_transform(), clip_on=False)
+            axes.plot(
+                lost,
+                0 * lost,
+                "x",
+                color=bars[0].get_color(),
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+            )
         axes.set(xlabel=_field(path), ylabel=str(how) if axes is panels[0] else None)
         axes.grid(alpha=0.25)
         if others:
-            axes.legend(title=", ".join(map(_field, others)), frameon=False, fontsize="small", title_fontsize="small")
+            axes.legend(
+                title=", ".join(map(_field, others)), frameon=False, fontsize="small", title_fontsize="small"
+            )
     return figure
 
 
@@ -107,7 +130,9 @@ def _lay_out_axis(axes: Any, values: list) -> list[float]:
 def _heatmap(rows: list["Row"], swept: dict[str, list], how: Score) -> Any:
     (down, down_values), (across, across_values) = swept.items()
     scores = np.reshape([row.score for row in rows], (len(down_values), len(across_values)))
-    figure, (axes,) = figures.new_figure(size=(max(5.6, 0.7 * scores.shape[1] + 2), max(3.8, 0.3 * len(scores) + 1)))
+    figure, (axes,) = figures.new_figure(
+        size=(max(5.6, 0.7 * scores.shape[1] + 2), max(3.8, 0.3 * len(scores) + 1))
+    )
     image = axes.imshow(np.ma.masked_invalid(scores), origin="lower", aspect="auto", cmap="viridis")
     for (y, x), row in zip(np.ndindex(scores.shape), rows, strict=True):
         finite = np.isfinite(row.score)

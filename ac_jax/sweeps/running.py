@@ -83,26 +83,42 @@ def load_study(directory: files.PathLike, **own: Any) -> Study:
     """
     path = Path(directory)
     manifest = files.read_manifest(path / on_disk.MANIFEST)
-    stand_ins = {name.removesuffix(f".{OWN}") for table in manifest["configs"] for name, _ in flattened(table) if name.endswith(f".{OWN}")}
+    stand_ins = {
+        name.removesuffix(f".{OWN}")
+        for table in manifest["configs"]
+        for name, _ in flattened(table)
+        if name.endswith(f".{OWN}")
+    }
     if swept := stand_ins & manifest["settings"][0].keys():
-        raise StorageError(f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it")
+        raise StorageError(
+            f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it"
+        )
     configs = [from_table(table, **own) for table in manifest["configs"]]
-    outcomes = Outcomes(configs, np.asarray(derived_keys(np.uint32(manifest["key"]), manifest["seeds"], FOR_RUNS)))
+    outcomes = Outcomes(
+        configs, np.asarray(derived_keys(np.uint32(manifest["key"]), manifest["seeds"], FOR_RUNS))
+    )
     for batch in on_disk.read_batches(path, set_aside=False):
         outcomes.add(*batch)
     if not outcomes.finished.all():
         done, total = outcomes.finished.sum(), outcomes.finished.size
         raise StorageError(f"{path} has {done:,} of its {total:,} runs: call sweep again to finish it")
-    settings = [{name: tuple(x) if isinstance(x, list) else x for name, x in row.items()} for row in manifest["settings"]]
+    settings = [
+        {name: tuple(x) if isinstance(x, list) else x for name, x in row.items()}
+        for row in manifest["settings"]
+    ]
     return Study(settings, configs, outcomes, Score(**manifest["score"]))
 
 
-def _description(settings: list[dict], configs: list[Config], seeds: int, words: np.ndarray, how: Score) -> dict:
+def _description(
+    settings: list[dict], configs: list[Config], seeds: int, words: np.ndarray, how: Score
+) -> dict:
     plain = (bool, int, float, str, tuple, type(None))
     return {
         "seeds": seeds,
         "key": words.tolist(),
         "score": dataclasses.asdict(how),
-        "settings": [{name: x if isinstance(x, plain) else label(x) for name, x in row.items()} for row in settings],
+        "settings": [
+            {name: x if isinstance(x, plain) else label(x) for name, x in row.items()} for row in settings
+        ],
         "configs": [to_table(explicit(config)) for config in configs],
     }

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from ac_jax.settings import Count, Settings
 from ac_jax.errors import ConfigError
+from ac_jax.settings import Count, Settings
 from ac_jax.sweeps import batches
 from ac_jax.sweeps.outcomes import Outcomes
 from ac_jax.training import placement

@@ -41,7 +41,9 @@ def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate
         beaten = np.searchsorted(ordered, first, "left") + np.searchsorted(ordered, first, "right")
         return float(beaten.mean() / (2 * len(second)))
 
-    redrawn = [chance(*(generator.choice(runs, len(runs)) for runs in (first, second))) for _ in range(REDRAWS)]
+    redrawn = [
+        chance(*(generator.choice(runs, len(runs)) for runs in (first, second))) for _ in range(REDRAWS)
+    ]
     return Estimate(chance(first, second), *_interval(np.array(redrawn), min(len(first), len(second))))
 
 

@@ -36,7 +36,13 @@ class Summary(list[Row]):
 
     def __repr__(self) -> str:
         lines = [[*self[0].setting, "score", "95% interval", "diverged", "rank"]] + [
-            [*map(label, setting.values()), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
+            [
+                *map(label, setting.values()),
+                f"{score:.4g}",
+                f"{low:.4g} to {high:.4g}",
+                str(diverged),
+                str(rank),
+            ]
             for setting, score, low, high, diverged, rank in self
         ]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -78,14 +84,19 @@ class Study:
     def metrics(self) -> dict[str, np.ndarray]:
         """As `Result.metrics`, with axes (settings, seeds, windows). Shorter runs are padded with NaN."""
         pairs = zip(self.configs, self._outcomes.of_setting, strict=True)
-        each = [summarize(outcome.history, config.algorithm.centred, config.total_steps) for config, outcome in pairs]
+        each = [
+            summarize(outcome.history, config.algorithm.centred, config.total_steps)
+            for config, outcome in pairs
+        ]
         windows = max(metrics["steps"].shape[-1] for metrics in each)
 
         def padded(metrics: dict[str, Any], name: str) -> np.ndarray:
             values = metrics.get(name, np.nan * metrics["reward"])
             widths = ((0, 0), (0, windows - values.shape[-1]))
             is_count = values.dtype.kind == "i"
-            return np.pad(values, widths, "edge") if is_count else np.pad(values, widths, constant_values=np.nan)
+            return (
+                np.pad(values, widths, "edge") if is_count else np.pad(values, widths, constant_values=np.nan)
+            )
 
         return {name: np.stack([padded(metrics, name) for metrics in each]) for name in max(each, key=len)}
 
@@ -129,19 +140,25 @@ class Study:
             pass
         return statistics.estimate(Study([{}], configs, outcomes, self._how(score, options)).scores()[0])
 
-    def probability_of_improvement(self, setting: int, over: int, score: str | None = None, **options: Any) -> Estimate:
+    def probability_of_improvement(
+        self, setting: int, over: int, score: str | None = None, **options: Any
+    ) -> Estimate:
         """The chance that a run of one setting beats a run of another, both given by index."""
         scores = self.scores(score, **options)
         return statistics.probability_of_improvement(scores[setting], scores[over])
 
-    def to_csv(self, path: files.PathLike, curves: bool = False, score: str | None = None, **options: Any) -> None:
+    def to_csv(
+        self, path: files.PathLike, curves: bool = False, score: str | None = None, **options: Any
+    ) -> None:
         """A tidy table: one row for each run, with its score; or with `curves`, one for each window."""
         columns = dict(self.metrics) if curves else {"score": self.scores(score, **options)[..., None]}
 
         def rows() -> Any:
             yield ["setting", *self.settings[0], "seed", "diverged", *columns]
             for setting, seed in np.ndindex(self.diverged.shape):
-                values = [x if isinstance(x, float | int) else label(x) for x in self.settings[setting].values()]
+                values = [
+                    x if isinstance(x, float | int) else label(x) for x in self.settings[setting].values()
+                ]
                 for cells in zip(*(column[setting, seed] for column in columns.values()), strict=True):
                     yield [setting, *values, seed, self.diverged[setting, seed], *cells]
 

@@ -92,4 +92,8 @@ def _typed_params(env: Any, given: Any) -> Any:
     if defaults is not None and not isinstance(given, type(defaults)):
         expected, got = (f"{kind.__module__}.{kind.__name__}" for kind in (type(defaults), type(given)))
         raise ConfigError(f"env_params must be a dict of changes or a {expected}, not a {got}")
-    return override(defaults, fields_of(given) or {}) if type(given) is type(defaults) and fields_of(given) else given
+    return (
+        override(defaults, fields_of(given) or {})
+        if type(given) is type(defaults) and fields_of(given)
+        else given
+    )

@@ -29,7 +29,13 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    config: Config, agent: Agent, key: Array, episodes: int = 128, *, greedy: bool = False, horizon: int = HORIZON
+    config: Config,
+    agent: Agent,
+    key: Array,
+    episodes: int = 128,
+    *,
+    greedy: bool = False,
+    horizon: int = HORIZON,
 ) -> Evaluation:
     """Play exactly `episodes` whole episodes of the config's environment. Works under `jit` and `vmap`.
 
@@ -55,7 +61,9 @@ def evaluate(
 def task_for(config: Config, agent: Agent) -> Task:
     """The config's task, if this one agent can act in it."""
     if not isinstance(config, Config) or not isinstance(agent, Agent):
-        raise ConfigError(f"expected a Config and result.agent, not {type(config).__name__} and {type(agent).__name__}")
+        raise ConfigError(
+            f"expected a Config and result.agent, not {type(config).__name__} and {type(agent).__name__}"
+        )
     if jnp.ndim(agent.average_reward):
         raise ConfigError("this is a stack of agents: map over it with jax.vmap")
     task = config.task()
@@ -69,9 +77,15 @@ def play(task: Task, agent: Agent, memory: Any, position: Position, key: Array, 
     memory, policy = agent.perceive(memory, position.observation)
     action = policy.mode() if greedy else policy.sample(jax.random.fold_in(key, 0))
     transition: Transition
-    transition, position = task.step(jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action))
+    transition, position = task.step(
+        jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action)
+    )
     ended = transition.terminated | transition.truncated
-    return transition, jax.tree.map(functools.partial(jnp.where, ended), agent.initial_memory(), memory), position
+    return (
+        transition,
+        jax.tree.map(functools.partial(jnp.where, ended), agent.initial_memory(), memory),
+        position,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -83,14 +97,22 @@ def play_episodes(task: Task, agent: Agent, words: Array, horizon: Array, episod
     def episode(key: Array) -> tuple[Array, Array, Array]:
         def step(carry: Any) -> Any:
             time, running, total, length, memory, position = carry
-            transition, memory, position = play(task, agent, memory, position, jax.random.fold_in(key, time + 1), greedy)
+            transition, memory, position = play(
+                task, agent, memory, position, jax.random.fold_in(key, time + 1), greedy
+            )
             total, length = total + jnp.where(running, transition.reward, 0.0), length + running
             running &= endless | ~(transition.terminated | transition.truncated)
             return time + 1, running, total, length, memory, position
 
         start = 0, True, 0.0, 0, agent.initial_memory(), task.reset(jax.random.fold_in(key, 0))
-        _, running, total, length, *_ = jax.lax.while_loop(lambda c: (c[0] < limit) & largest(c[1]), step, start)
-        return (total / horizon if endless else jnp.where(running, jnp.nan, total)), length, endless | ~running
+        _, running, total, length, *_ = jax.lax.while_loop(
+            lambda c: (c[0] < limit) & largest(c[1]), step, start
+        )
+        return (
+            (total / horizon if endless else jnp.where(running, jnp.nan, total)),
+            length,
+            endless | ~running,
+        )
 
     keys = jax.random.split(fast_key(words, _FOR_EVALUATION), episodes)
     returns, lengths, finished = chunked_map(episode, keys, agent.model)

@@ -51,4 +51,7 @@ def evidence(rollout: Experience, must_not_terminate: bool) -> list[Array]:
     """One number for each of the causes 1 to 5, in the order in which they can arise; 0 if all is well."""
     first = jax.tree.map(lambda array: array[:, 0], rollout)
     checked = first.observation, first.log_prob, rollout.next_observation, rollout.reward
-    return [*map(poison, checked), rollout.terminated.sum(dtype=float) if must_not_terminate else jnp.zeros(())]
+    return [
+        *map(poison, checked),
+        rollout.terminated.sum(dtype=float) if must_not_terminate else jnp.zeros(()),
+    ]

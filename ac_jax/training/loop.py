@@ -38,10 +38,14 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
     positions = jax.vmap(plan.task.reset)(jax.random.split(reset_key, plan.num_envs))
     agent = plan.new_agent(agent_key, [part[0] for part in positions.observation])
     if start is None:
-        agent = normalization.with_observations(agent, normalization.observation_sums(agent, positions.observation, True), plan.num_envs)
+        agent = normalization.with_observations(
+            agent, normalization.observation_sums(agent, positions.observation, True), plan.num_envs
+        )
     else:
         agent = agent.inheriting(start, keep_average_reward=plan.algorithm.centred)
-    walkers = jax.vmap(new_walker, (None, 0, 0))(agent, positions, jax.random.split(action_key, plan.num_envs))
+    walkers = jax.vmap(new_walker, (None, 0, 0))(
+        agent, positions, jax.random.split(action_key, plan.num_envs)
+    )
     zero, history = jnp.int32(0), jnp.zeros(metrics.history_shape(len(plan.window_ends)))
     learner = plan.algorithm.init(agent, plan.num_envs)
     return without_weak_types(State(learner, walkers, key, zero, history, Fault(zero, zero)))
@@ -72,9 +76,15 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int) ->
         # The inner loop sees one row of the history, so it compiles alike for any `log_points`.
         inner = state._replace(history=state.history[index])
         inner = jax.lax.while_loop(lambda s: s.clock < deadline, lambda s: _iterate(plan, s, shards), inner)
-        return inner._replace(history=jax.lax.dynamic_update_index_in_dim(state.history, inner.history, index, 0))
+        return inner._replace(
+            history=jax.lax.dynamic_update_index_in_dim(state.history, inner.history, index, 0)
+        )
 
-    windows = (0, len(deadlines)) if stop is None else ((deadlines <= state.clock).sum(), (deadlines[:-1] < stop).sum() + 1)
+    windows = (
+        (0, len(deadlines))
+        if stop is None
+        else ((deadlines <= state.clock).sum(), (deadlines[:-1] < stop).sum() + 1)
+    )
     state = jax.lax.fori_loop(*windows, run_window, state)
     broken = faults.poison(state.learner.agent.params) != 0
     return state._replace(fault=state.fault.unless_earlier(faults.WEIGHTS, [broken], state.clock))
@@ -83,7 +93,9 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int) ->
 def _iterate(plan: Plan, state: State, shards: int) -> State:
     """One rollout and one update. Keys come from the clock and each environment's number."""
     agent, algorithm = state.learner.agent, plan.algorithm
-    acting_key, learning_key = jax.random.split(jax.random.fold_in(fast_key(state.key, _FOR_UPDATES), state.clock))
+    acting_key, learning_key = jax.random.split(
+        jax.random.fold_in(fast_key(state.key, _FOR_UPDATES), state.clock)
+    )
     shard, share = jax.lax.axis_index(AXIS) if shards > 1 else 0, plan.num_envs // shards
     last_tick = plan.deadlines[-1] - 1
     batch = DeviceBatch(jax.random.fold_in(learning_key, shard), state.clock, last_tick, shards, plan.model)
@@ -91,14 +103,18 @@ def _iterate(plan: Plan, state: State, shards: int) -> State:
     def act(environment: tuple[Walker, Array]) -> Any:
         return roll_out(plan, agent, environment[0], jax.random.fold_in(acting_key, environment[1]))
 
-    walkers, (rollout, notes) = chunked_map(act, (state.walkers, shard * share + jnp.arange(share)), plan.model)
+    walkers, (rollout, notes) = chunked_map(
+        act, (state.walkers, shard * share + jnp.arange(share)), plan.model
+    )
     totals, evidence, observations, returns = batch.total(_sums(plan, agent, rollout, notes))
 
     agent = normalization.with_returns(agent, returns, totals.steps)
     rollout = rollout._replace(reward=rollout.reward / agent.reward_scale)
     learner = algorithm.update(state.learner._replace(agent=agent), rollout, batch)
     # Only now, so that the update saw the observations as the acting policy did.
-    learner = learner._replace(agent=normalization.with_observations(learner.agent, observations, totals.steps))
+    learner = learner._replace(
+        agent=normalization.with_observations(learner.agent, observations, totals.steps)
+    )
 
     totals = totals._replace(
         squared_error=totals.steps * learner.squared_error * agent.reward_scale**2,

@@ -14,12 +14,17 @@ def deviation_sums(moments: RunningMoments | None, samples: Array, valid: Any) -
     if moments is None:
         return None
     valid = jnp.reshape(valid, (-1,) + (1,) * moments.mean.ndim)
-    return [jnp.where(valid, x, 0.0).sum(axis=0) for x in moments.deviations(samples.reshape(-1, *moments.mean.shape))]
+    return [
+        jnp.where(valid, x, 0.0).sum(axis=0)
+        for x in moments.deviations(samples.reshape(-1, *moments.mean.shape))
+    ]
 
 
 def observation_sums(agent: Agent, observations: list[Array], valid: Any) -> list[Any]:
     """`deviation_sums` for each part of the observations."""
-    return [deviation_sums(*pair, valid) for pair in zip(agent.observation_moments, observations, strict=True)]
+    return [
+        deviation_sums(*pair, valid) for pair in zip(agent.observation_moments, observations, strict=True)
+    ]
 
 
 def _updated(moments: RunningMoments | None, sums: Any, count: Array | int) -> RunningMoments | None:

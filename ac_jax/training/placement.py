@@ -121,7 +121,9 @@ class DeviceBatch:
 
         def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
             outputs = jax.vmap(objective, (None, 0))(params, chunk)
-            return jax.tree.map(lambda x: jnp.where(counted, x.T, 0).T.sum(0) / (count * self.shards), outputs)
+            return jax.tree.map(
+                lambda x: jnp.where(counted, x.T, 0).T.sum(0) / (count * self.shards), outputs
+            )
 
         gradient = jax.grad(share_of_mean, has_aux=True)
         if chunks == 1:
@@ -137,7 +139,10 @@ class DeviceBatch:
         needed = chunks if live is None else jnp.minimum(largest(-(-live // size)), chunks)
         return self.total(
             jax.lax.fori_loop(
-                0, needed, lambda index, sums: jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index))), zeros
+                0,
+                needed,
+                lambda index, sums: jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index))),
+                zeros,
             )
         )
 

@@ -52,7 +52,9 @@ class Plan(struct.PyTreeNode):
             )
         ticks = total_steps // plan.tick_steps
         if ticks > MOST_TICKS:
-            raise ConfigError(f"total_steps={total_steps:,} is past the limit, {MOST_TICKS * plan.tick_steps:,}")
+            raise ConfigError(
+                f"total_steps={total_steps:,} is past the limit, {MOST_TICKS * plan.tick_steps:,}"
+            )
         windows = min(log_points, total_steps // plan.update_steps)
         if windows > MOST_LOG_POINTS:
             raise ConfigError(f"log_points={log_points:,} is past the limit, {MOST_LOG_POINTS:,}")
@@ -119,7 +121,9 @@ class Plan(struct.PyTreeNode):
         model.check_task(task)
         algorithm.steps_per_gradient(task, model, self.num_envs)
         if model.sparse and self.normalize:
-            raise ConfigError(f"{type(model).__name__} reads raw observations: turn normalize_observations off")
+            raise ConfigError(
+                f"{type(model).__name__} reads raw observations: turn normalize_observations off"
+            )
         if algorithm.centred and task.time_limit == "terminal" and not task.interface.five_values:
             raise ConfigError("average_reward and center_rewards need a task that never terminates")
         preferences, actions = model.initial_preferences, task.interface.actions

@@ -95,7 +95,9 @@ def _until_episode_ends(step: Any, walker: Walker, longest: int) -> tuple[Walker
         index, running, walker, records = carry
         moved, record = step(walker, index)
         record = _select(running, record, jax.tree.map(jnp.zeros_like, record))
-        records = jax.tree.map(lambda all, one: jax.lax.dynamic_update_index_in_dim(all, one, index, 0), records, record)
+        records = jax.tree.map(
+            lambda all, one: jax.lax.dynamic_update_index_in_dim(all, one, index, 0), records, record
+        )
         return index + 1, running & ~record[0].ended, _select(running, moved, walker), records
 
     start = jnp.int32(0), jnp.asarray(True), walker, records

@@ -1,0 +1,182 @@
+"""What each command does."""
+
+import contextlib
+import io
+import json
+import math
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import ac_jax as ac
+from ac_jax.cli.configuring import config_from, environment, grid_from, key_from
+from ac_jax.errors import ConfigError
+from ac_jax.settings import Count, validated
+from ac_jax.storage import files
+from ac_jax.storage.config_files import as_toml
+from ac_jax.storage.tables import explicit, to_table
+
+
+def train(options: Namespace) -> None:
+    """Train, evaluate, and say how fast it went."""
+    config, key = config_from(options), key_from(options.seed)
+    validated("episodes", Count, options.episodes)
+    start = (
+        ac.load(options.start, env=None if isinstance(config.env, str) else config.env)
+        if options.start
+        else None
+    )
+    latest: dict[str, Any] = {"steps_per_second": None}
+    with contextlib.ExitStack() as stack:
+        watchers: list[Callable] = [latest.update]
+        if options.tensorboard:
+            watchers.append(stack.enter_context(contextlib.closing(ac.TensorBoard(options.tensorboard))))
+        result = ac.train(
+            config,
+            key,
+            start=start,
+            progress=False if options.json else None,
+            callback=lambda window: [watch(window) for watch in watchers],
+            directory=options.directory,
+            checkpoint_seconds=options.checkpoint_seconds,
+            evaluate_every=options.evaluate_every,
+        )
+    facts, text = _evaluation(config, result.agent, key, options.episodes, greedy=False)
+    steps, rate = int(result.metrics["steps"][-1]), latest["steps_per_second"]
+    speed = (
+        "the run had already finished" if rate is None else f"{rate:,.0f} steps per second, compilation apart"
+    )
+    trained = f"trained {steps:,} steps with num_envs={config.num_envs}: {speed}"
+    _say(options, {**facts, "steps": steps, "steps_per_second": rate}, f"{trained}\n{text}")
+
+
+def evaluate(options: Namespace) -> None:
+    """Score a saved agent."""
+    result = ac.load(options.directory, env=options.env and environment(options.env))
+    _say(
+        options,
+        *_evaluation(result.config, result.agent, key_from(options.seed), options.episodes, options.greedy),
+    )
+
+
+def sweep(options: Namespace) -> None:
+    """Train a grid, and print its summary."""
+    config, fresh_seeds = config_from(options), validated("rescore", Count | None, options.rescore)
+    if options.plot:
+        _check_picture_name(options.plot)
+    chosen = {name: getattr(options, name) for name in ("seeds", "samples", "directory", "score", "last")}
+    progress = False if options.json else None
+    study = ac.sweep(config, key_from(options.seed), grid=grid_from(options), progress=progress, **chosen)
+    summary = study.summary()
+    facts, text = (
+        {"summary": [row._asdict() for row in summary], "best": to_table(explicit(study.best()))},
+        repr(summary),
+    )
+    if options.csv:
+        study.to_csv(options.csv)
+    if options.plot:
+        _write_figure(options.plot, study.plot())
+    if fresh_seeds:
+        fresh = study.rescore_best(fresh_seeds)
+        facts["rescored"] = fresh._asdict()
+        text += f"\nthe best setting on {fresh_seeds} fresh seeds: {fresh.value:.4g} ({fresh.low:.4g} to {fresh.high:.4g})"
+    _say(options, facts, text)
+
+
+def bench(options: Namespace) -> None:
+    """Time whole calls of `train` or `sweep`."""
+    config, key = config_from(options), key_from(options.seed)
+    seconds = []
+    for _ in range(1 + validated("repeats", Count, options.repeats)):
+        began = time.perf_counter()
+        done = ac.train(config, key) if options.seeds == 1 else ac.sweep(config, key, seeds=options.seeds)
+        seconds.append(time.perf_counter() - began)
+    steps, median = int(done.metrics["steps"][..., -1].sum()), statistics.median(seconds[1:])
+    devices, extra = f"{jax.device_count()} × {jax.devices()[0].device_kind}", max(seconds[0] - median, 0.0)
+    facts = {
+        "steps": steps,
+        "seconds": seconds[1:],
+        "steps_per_second": steps / median,
+        "compile_seconds": extra,
+    }
+    text = f"{steps / median:,.0f} steps per second on {devices} ({steps:,} steps in {median:.3g} s)"
+    _say(options, {**facts, "devices": devices}, f"{text}\nthe first call took {extra:.1f} s longer")
+
+
+def plot(options: Namespace) -> None:
+    """Draw a saved run or sweep."""
+    from ac_jax.sweeps.directory import MANIFEST
+
+    directory, env = Path(options.directory), options.env and environment(options.env)
+    is_sweep, kind = (directory / MANIFEST).exists(), options.kind
+    output = options.output or str(directory / f"{kind or 'plot'}.{'gif' if kind == 'episode' else 'png'}")
+    if kind != "episode":
+        _check_picture_name(output)
+    if is_sweep:
+        _write_figure(output, ac.load_study(directory, env=env).plot(kind, metric=options.metric))
+    elif kind == "episode":
+        result = ac.load(directory, env=env)
+        ac.pictures.episode_gif(output, result.config, result.agent, key_from(options.seed))
+    elif kind == "maps":
+        result = ac.load(directory, env=env)
+        _write_figure(output, ac.pictures.maps(result.config, result.agent))
+    elif kind in (None, "curves"):
+        _write_figure(output, ac.pictures.learning_curve(ac.load(directory, env=env), options.metric))
+    else:
+        raise ConfigError(f"--kind {kind} needs a sweep, and {directory} holds none")
+    _say(options, {"output": output}, f"wrote {output}")
+
+
+def presets(options: Namespace) -> None:
+    """List the presets, or print one."""
+    if options.name:
+        config = ac.preset(options.env, options.name)
+        return _say(options, to_table(explicit(config)), as_toml(config).rstrip())
+    names: dict[str, list[str]] = {}
+    for env, name in ac.presets():
+        if options.env is None or env.lower() == options.env.lower():
+            names.setdefault(env, []).append(name)
+    if not names:
+        ac.preset(options.env)  # raises, naming the presets that there are
+    return _say(options, names, "\n".join(f"{env:26}{', '.join(known)}" for env, known in names.items()))
+
+
+def _evaluation(config: Any, agent: Any, key: Any, episodes: int, greedy: bool) -> tuple[dict[str, Any], str]:
+    returns, lengths = map(np.asarray, ac.evaluate(config, agent, key, episodes, greedy=greedy))
+    mean, error = (
+        float(returns.mean()),
+        float(returns.std(ddof=1) / math.sqrt(episodes)) if episodes > 1 else math.nan,
+    )
+    what = "reward per step" if config.task().time_limit == "none" else "return"
+    facts = {
+        "return": mean,
+        "standard_error": error,
+        "episodes": episodes,
+        "episode_length": float(lengths.mean()),
+    }
+    return (
+        facts,
+        f"evaluated {what}: {mean:.4g} ± {error:.2g} (mean and standard error of {episodes} episodes)",
+    )
+
+
+def _check_picture_name(path: str) -> None:
+    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ConfigError(f"{path}: a figure's name ends in .png, .pdf or .svg")
+
+
+def _write_figure(path: str, figure: Any) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=Path(path).suffix[1:].lower(), dpi=200)
+    files.write(path, content.getvalue())
+
+
+def _say(options: Namespace, facts: dict[str, Any], text: str) -> None:
+    # JSON has no NaN or infinity, so those become null.
+    print(json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None)) if options.json else text)

@@ -1,0 +1,80 @@
+"""From the command line's options to a config and a grid."""
+
+import argparse
+import pkgutil
+import sys
+from typing import Any
+
+import numpy as np
+
+from ac_jax.cli.parser import field_name, value_of
+from ac_jax.envs import registry
+from ac_jax.errors import ConfigError
+from ac_jax.storage.config_files import read_table
+from ac_jax.storage.preset_files import preset_table, presets
+from ac_jax.storage.tables import check_names, from_table, merged, nested
+from ac_jax.training.config import Config
+
+
+def config_from(options: argparse.Namespace) -> Config:
+    """A preset, then the file over it, then the flags over that."""
+    changes = merged(nested(read_table(options.config) if options.config else {}), nested(options.fields))
+    env = changes.pop("env", None)
+    env = environment(options.env) if options.env else env  # only the command line may name code
+    if env is None or isinstance(env, dict):
+        check_names(changes)  # it may be `env` that is misspelt
+        raise ConfigError("name an environment: an id, or module:factory for your own")
+    env = registry.canonical_id(env) if isinstance(env, str) else env
+    name = options.preset or _usual_preset(env, changes)
+    if name != "none" and not isinstance(env, str):
+        raise ConfigError("your own environment has no presets")
+    return from_table({**merged({} if name == "none" else preset_table(env, name), changes), "env": env})
+
+
+def _usual_preset(env: Any, changes: dict[str, Any]) -> str:
+    algorithm = str(changes.get("algorithm", {}).get("name", "")).lower().replace("actorcritic", "")
+    name = algorithm or "actor_critic"
+    return name if (env, name) in presets() else "none"
+
+
+def environment(text: str) -> Any:
+    """An id as it is, or what the factory at module:factory makes."""
+    if ":" not in text:
+        return text
+    sys.path.insert(0, "")  # a console script does not see the working directory
+    try:
+        factory = pkgutil.resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"cannot load {text}: {error}") from None
+    made = factory() if callable(factory) else factory
+    if isinstance(made, tuple):
+        raise ConfigError(f"{text} must return the environment alone; its params are its default_params")
+    return made
+
+
+def key_from(seed: int) -> np.ndarray:
+    """The same key as `jax.random.key(seed)`, with nothing to compile."""
+    if not 0 <= seed < 2**32:
+        raise ConfigError(f"--seed {seed}: a seed lies between 0 and {2**32 - 1}")
+    return np.array([0, seed], np.uint32)
+
+
+def grid_from(options: argparse.Namespace) -> dict[str, Any]:
+    """The lists and the ranges."""
+    from ac_jax.sweeps.grid import LogUniform, Uniform
+
+    grid: dict[str, Any] = {}
+    for entries, kind in (
+        (options.grid, None),
+        (options.uniform, Uniform),
+        (options.log_uniform, LogUniform),
+    ):
+        for entry in entries:
+            path, _, text = entry.partition("=")
+            values = value_of(text) if isinstance(value_of(text), list) else [value_of(text)]
+            if field_name(path) in grid:
+                raise ConfigError(f"{path} is swept twice: give all its values at once")
+            if kind and len(values) != 2:
+                raise ConfigError(f"{entry!r} is not a range: write FIELD=LOW,HIGH")
+            grid[field_name(path)] = kind(*values) if kind else values
+    return grid

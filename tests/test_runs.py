@@ -1,0 +1,221 @@
+"""Runs that can be trusted."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import ac_jax as ac
+from ac_jax.algorithms import trajectories
+from ac_jax.core.random import fast_key
+from ac_jax.training import loop, metrics, placement
+from ac_jax.training.rollout import roll_out
+from tests.environments import Changed, Echo, match, seek
+from tests.helpers import KEY, TEXTBOOK, assert_close, keys, run_python, same_bits, train_many
+
+SMALL = ac.Config("CartPole-v1", model=ac.MLP((8,)), total_steps=64_000)
+
+
+def test_the_budget_is_rounded_down_and_log_points_cut():
+    result = ac.train(SMALL.replace(total_steps=1000), KEY)
+    assert result.metrics["steps"].tolist() == list(range(64, 961, 64))
+    assert np.isnan(result.metrics["episode_return"][:5]).all(), "no pole falls within 5 steps"
+    assert np.isfinite(result.metrics["episode_return"][-1])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        SMALL.replace(num_envs=256),
+        SMALL.replace(algorithm=ac.PPO(rollout_steps=4, epochs=1)),
+        SMALL.replace(algorithm=ac.Reinforce(), num_envs=2, total_steps=20_000),
+    ],
+    ids=["two devices", "ppo", "reinforce"],
+)
+def test_watching_never_changes_what_is_learned(config, tmp_path, capsys):
+    plain, windows = ac.train(config, KEY), []
+    assert capsys.readouterr().err == "", "quiet when not on a terminal"
+    options = {"progress": True, "callback": windows.append, "evaluate_every": 3, "checkpoint_seconds": 0}
+    watched = ac.train(config.replace(log_points=7), KEY, directory=tmp_path, **options)
+    assert same_bits(watched.state.learner, plain.state.learner)
+    assert [window["steps"] for window in windows] == watched.metrics["steps"].tolist()
+    assert np.flatnonzero(np.isfinite(watched.metrics["evaluation_return"])).tolist() == [2, 5, 6]
+    assert "steps/s, return" in capsys.readouterr().err
+
+
+def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
+    config = SMALL.replace(num_envs=256, total_steps=2560)
+    direct = ac.train(config, jax.random.key(7))
+    assert placement.shard_count(config.plan()) == 2
+    assert same_bits(ac.train(config, jax.random.PRNGKey(7)), direct)
+    assert_close(jax.jit(lambda: ac.train(config, KEY))().agent, direct.agent)
+    assert_close(
+        jax.tree.map(lambda x: x[1], train_many(config, 2).agent), ac.train(config, keys(2)[1]).agent
+    )
+    monkeypatch.setattr(placement, "shard_count", lambda plan: 1)
+    assert_close(ac.train(config, KEY).agent, direct.agent)
+
+
+def test_no_two_environments_of_two_seeds_share_a_stream():
+    config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=256, total_steps=2560)
+    logs = [ac.train(config, jax.random.key(seed)).state.walkers.position.state["log"] for seed in (0, 1)]
+    features = np.concatenate(logs)[:, :10, :2].reshape(-1, 2)
+    assert len(np.unique(features, axis=0)) == len(features)
+
+
+def test_a_longer_run_is_the_same_program(compilations):
+    short = ac.train(SMALL, KEY)
+    compilations.clear()
+    long = ac.train(SMALL.replace(total_steps=640_000), KEY)
+    assert not compilations
+    assert jax.tree.map(np.shape, long.state) == jax.tree.map(np.shape, short.state)
+
+
+def recording(step):
+    """An optimiser that keeps its last 64 step sizes."""
+    return optax.GradientTransformation(
+        lambda params: jnp.full(64, jnp.nan), lambda grads, seen, params: (grads, jnp.append(seen[1:], step))
+    )
+
+
+def test_annealing_reaches_zero_at_the_last_gradient_step():
+    method = ac.PPO(rollout_steps=1, epochs=4, minibatches=4, actor_step=0.5, optimizer=recording)
+    config = ac.Config(match(), algorithm=method, model=ac.Linear(), num_envs=4, total_steps=16)
+    assert_close(ac.train(config, KEY).state.learner.optimizer.actor, np.linspace(0.5, 0, 64))
+
+
+def test_nothing_wraps_past_two_to_the_31_steps():
+    method = ac.ActorCritic(actor_step=1.0, optimizer=recording)
+    config = ac.Config(match(), algorithm=method, model=ac.Linear(), total_steps=2**36, log_points=2)
+    plan = config.plan()
+    late = loop.initial_state(plan, KEY)._replace(clock=jnp.int32(2**30 - 64))
+    late = late._replace(history=late.history.at[:, 0, 0].set([2.0**35, 2.0**35 - 64 * 64]))
+    end = jax.jit(loop.advance)(plan, late)
+    assert_close(end.learner.optimizer.actor, np.arange(63, -1, -1) / 2**30, atol=0)
+    assert ac.Result.of(config, end).metrics["steps"].tolist() == [2**35, 2**36]
+
+
+def test_sums_keep_growing_past_float32_s_precision():
+    window = jnp.zeros((2, 8)).at[0].set(2.0**25)
+    window = jax.lax.fori_loop(
+        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 8)), window
+    )
+    assert metrics.summarize(np.asarray(window)[None], False, 2**26)["steps"][0] == 2**25 + 1001
+
+
+def test_classes_with_equal_fields_do_not_share_a_jit_cache_entry():
+    name = jax.jit(lambda model: len(type(model).__name__))
+    assert (name(ac.Linear()), name(ac.Tabular())) == (6, 7)
+
+
+def broken(quantity):
+    def change(key, obs, state, reward, end, cut, info):
+        poison = jnp.where(state.time == 3, jnp.nan, 0.0)
+        if quantity == "reward":
+            return obs, state, reward + poison, end, cut, info
+        return obs + poison, state, reward, end, cut, {"final_observation": obs + poison}
+
+    return Changed(match(), change)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (lambda: ac.Config(broken("reward"), num_envs=2), "at step 6, the environment .* reward"),
+        (lambda: ac.Config(broken("observation"), algorithm=ac.A2C(), num_envs=2), "step 16, .* observation"),
+        (
+            lambda: SMALL.replace(model=ac.Linear(), algorithm=ac.ActorCritic(critic_step=1e9, **TEXTBOOK)),
+            "diverged",
+        ),
+        (
+            lambda: SMALL.replace(algorithm=ac.ActorCritic(objective="average_reward")),
+            r"step \d+, an episode terminated",
+        ),
+    ],
+    ids=["reward", "observation", "divergence", "termination"],
+)
+def test_a_direct_call_names_the_step_and_the_first_bad_quantity(config, message):
+    with pytest.raises(ac.TrainingError, match=message):
+        ac.train(config(), KEY)
+
+
+def test_start_carries_the_agent_into_a_new_schedule():
+    first = ac.train(SMALL, KEY)
+    still = SMALL.replace(algorithm=ac.ActorCritic(actor_step=0.0, critic_step=0.0))
+    second = ac.train(still, KEY, start=first)
+    assert same_bits(second.agent.params, first.agent.params) and second.metrics["steps"][0] == 640
+    assert second.agent.observation_moments[0].batches > 2000
+    with pytest.raises(ac.ConfigError, match="start must have"):
+        ac.train(SMALL.replace(model=ac.MLP((8,), "relu")), KEY, start=first)
+
+
+def test_memory_is_cleared_before_an_episode_s_first_action_in_rollout_and_update_alike():
+    method = ac.PPO(rollout_steps=10, minibatches=1)
+    plan = ac.Config(match(), algorithm=method, model=ac.Recurrent(), num_envs=1).plan()
+
+    @jax.jit
+    def replay():
+        state = loop.initial_state(plan, KEY)
+        agent = state.learner.agent
+        agent = agent.replace(params=jax.tree.map(lambda weights: 3 * weights + 0.1, agent.params))
+        walker = jax.tree.map(lambda x: x[0], state.walkers)
+        _, (steps, _) = roll_out(plan, agent, roll_out(plan, agent, walker, fast_key(KEY))[0], fast_key(KEY))
+        replayed = jax.vmap(lambda policy, action: policy.log_prob(action))
+        stored = jax.vmap(lambda o, m: agent.critic(agent.params.critic, o, m)[0])(
+            steps.observation, steps.memory.critic
+        )
+        again = replayed(trajectories.policies(agent, agent.params, steps), steps.action)
+        return steps, (again, trajectories.values(agent, agent.params, steps)), (steps.log_prob, stored)
+
+    steps, in_update, in_rollout = replay()
+    assert steps.time.tolist() == [2, 3, 0, 1, 2, 3, 0, 1, 2, 3]
+    assert all((memory.any(axis=1) == (steps.time > 0)).all() for memory in steps.memory)
+    assert_close(in_update, in_rollout)
+
+
+def test_the_agent_takes_one_observation_or_a_batch_and_nothing_else():
+    config = ac.Config(seek(True), total_steps=640)
+    agent = ac.train(config, KEY).agent
+    batch = np.random.default_rng(0).normal(size=(5, 40, 2))
+    sampled = agent.act(batch, KEY)
+    assert sampled.shape == (5, 40, 1) and sampled.min() == 100 and sampled.max() == 200
+    assert len(np.unique(agent.act(np.zeros((9, 2)), KEY))) > 3, "each gets its own randomness"
+    assert_close(
+        (agent.act(batch)[2, 3], agent.value(batch)[2, 3]),
+        (agent.act(batch[2, 3]), agent.value(list(batch[2, 3]))),
+    )
+    for wrong in (np.zeros(3), np.zeros((2, 1)), 1.0, {"x": 1}):
+        with pytest.raises(ac.ConfigError, match="observation"):
+            agent.act(wrong)
+    assert ac.evaluate(config, agent, KEY, greedy=True).returns.std() > 0
+    with pytest.raises(ac.ConfigError, match="other observation or action spaces"):
+        ac.evaluate(SMALL, agent, KEY)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_train_lowers_for_accelerators_with_the_cpu_tuning_off(platform, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    config = SMALL.replace(algorithm=ac.PPO(), num_envs=512)
+    exported = jax.export.export(jax.jit(lambda key: ac.train(config, key).metrics), platforms=[platform])(
+        KEY
+    )
+    jax.clear_caches()
+    assert "4096x8xf32" in exported.mlir_module(), "a whole minibatch at once, on one device"
+
+
+def test_importing_starts_nothing_and_use_all_cores_must_come_first():
+    script = """
+import os, sys, ac_jax as ac
+assert "jax" not in sys.modules
+cores = ac.use_all_cores()
+import jax
+assert jax.device_count() == cores == ac.use_all_cores()
+os.sched_getaffinity = lambda _: range(cores + 1)
+try:
+    ac.use_all_cores()
+except RuntimeError as error:
+    print(error)
+"""
+    assert "too late" in run_python("-c", script)
