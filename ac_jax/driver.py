@@ -112,13 +112,13 @@ class _Run:
         plan, shards = self.plan, placement.shard_count(self.plan)
         state, ticks = _placed(self.result.state, shards), max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
-        seconds = 0.0
+        advance, seconds = _advance(shards, plan.model.sparse), 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
-            _advance(shards)(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
+            advance(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
             bar.unpause()
             while (reported := self.windows_done) < len(plan.window_ends):
                 began, clock = time.perf_counter(), self.clock
-                state = _advance(shards)(plan, state, np.int32(min(clock + ticks, self._next_pause())))
+                state = advance(plan, state, np.int32(min(clock + ticks, self._next_pause())))
                 self._take(state)
                 seconds += (took := time.perf_counter() - began)
                 ticks = max(int((self.clock - clock) * _SLICE_SECONDS / took), 1)
@@ -211,8 +211,8 @@ def _signals() -> Iterator[list[int]]:
 
 
 @functools.cache
-def _advance(shards: int) -> Callable:
-    return placement.compiled(functools.partial(loop.advance, shards=shards), shards)
+def _advance(shards: int, sparse: bool) -> Callable:
+    return placement.compiled(functools.partial(loop.advance, shards=shards), shards, sparse)
 
 
 def _placed(state: loop.State, shards: int) -> loop.State:

@@ -69,9 +69,10 @@ class Settings:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     opaque: ClassVar[tuple[str, ...]] = ()  # fields that stay static even if they are pytrees
+    keywords_only: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        dataclasses.dataclass(frozen=True, kw_only=cls.keywords_only)(cls)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
     def __new__(cls, *args: Any, **fields: Any) -> Self:

@@ -67,7 +67,7 @@ def config_for(algorithm, model, observations, actions):
         algorithm=ALGORITHMS[algorithm],
         model=MODELS[model],
         num_envs=8,
-        total_steps=24_010,
+        total_steps=24_007,
         log_points=5,
     )
 

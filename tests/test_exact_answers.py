@@ -31,7 +31,7 @@ every_method = pytest.mark.parametrize(
 @functools.cache
 def sampled_gradients(estimator):
     """One update each from the stationary distribution, with exact values plus a constant."""
-    method = ac.ActorCritic(estimator, objective="average_reward", actor_step=1.0, **TEXTBOOK)
+    method = ac.ActorCritic(estimator=estimator, objective="average_reward", actor_step=1.0, **TEXTBOOK)
     config = markov(TRANSITIONS, REWARDS, MU, algorithm=method, total_steps=1)
     critic = 2 + (Q if estimator == "action_value" else V[:, None])
     exact = with_weights(ac.train(config, KEY).agent, THETA, critic, average_reward=np.float32(RATE))
@@ -53,7 +53,7 @@ def test_the_baseline_lowers_the_variance():
 
 def evaluate_policy(method, **fields):
     config = markov(
-        TRANSITIONS, REWARDS, START, algorithm=method, num_envs=128, total_steps=1_000_000, **fields
+        TRANSITIONS, REWARDS, START, algorithm=method, num_envs=128, total_steps=6_000_000, **fields
     )
     blank = ac.train(config.replace(algorithm=method.replace(critic_step=0.0, reward_step=0.0)), KEY).agent
     return ac.train(config, KEY, start=with_weights(blank, THETA))
@@ -61,9 +61,9 @@ def evaluate_policy(method, **fields):
 
 @pytest.mark.parametrize("method", EVERY_METHOD[:5], ids=["td", "traces", "sarsa", "a2c", "ppo"])
 def test_the_critic_and_the_average_reward_converge(method):
-    result = evaluate_policy(method.replace(objective="average_reward"), scale_rewards=True)
+    result = evaluate_policy(method.replace(objective="average_reward", critic_step=0.05), scale_rewards=True)
     values = np.asarray(result.agent.value(np.arange(4)))
-    assert_close(values - values.mean(), V - V.mean(), atol=0.02)
+    assert_close(values - values.mean(), V - V.mean(), atol=0.015)
     assert result.metrics["average_reward"][-1] == pytest.approx(RATE, abs=0.01)
 
 

@@ -56,8 +56,8 @@ MISTAKES = {
     r"traces would take 2\.2 GiB": lambda: ac.Config(
         CARTPOLE, algorithm=ac.ActorCritic(trace_decay=0.5), num_envs=65536
     ),
-    "would be biased": lambda: ac.ActorCritic("no_baseline", trace_decay=0.5),
-    "needs one Discrete": lambda: ac.Config("Pendulum-v1", algorithm=ac.ActorCritic("action_value")),
+    "would be biased": lambda: ac.ActorCritic(estimator="no_baseline", trace_decay=0.5),
+    "needs one Discrete": lambda: ac.Config("Pendulum-v1", algorithm=ac.ActorCritic(estimator="action_value")),
     "Reinforce needs episodes that end": lambda: ac.Config("AccessControl-v0", algorithm=ac.Reinforce()),
     "takes neither": lambda: ac.Reinforce(objective="average_reward"),
     "never terminates": lambda: ac.Config("MetaMaze-misc", algorithm=ac.A2C(center_rewards=True)),

@@ -1,7 +1,6 @@
 """What all methods share: their common hyperparameters, δ, and the step along a gradient."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Literal, Self
 
 import jax
@@ -38,7 +37,6 @@ class Algorithm(Settings):
         max_gradient_norm: Clip the actor's and the critic's gradient, each to this length.
     """
 
-    _: KW_ONLY
     objective: Literal["discounted", "average_reward"] = "discounted"
     gamma: Fraction = 0.99
     center_rewards: bool = False
@@ -51,6 +49,7 @@ class Algorithm(Settings):
     max_gradient_norm: Positive | None = None
 
     opaque = ("optimizer",)
+    keywords_only = True
     network_steps: ClassVar[Pair] = Pair(1e-3, 3e-3)  # the defaults for a neural model under Adam
     whole_episodes: ClassVar[bool] = False  # a rollout is one episode, padded to the time limit
 

@@ -47,17 +47,15 @@ def _along(agent: Agent, network: Callable, params: Any, trajectory: Experience,
 def _next_values(agent: Agent, trajectory: Experience, known: Array) -> Array:
     """v̂(S′ₜ) is v̂(Sₜ₊₁), so the critic runs again only for the last step and for time limits."""
 
-    def successor_value(index: Array | int) -> Array:
-        step = jax.tree.map(lambda array: array[index], trajectory)
-        return agent.critic(agent.params.critic, step.next_observation, step.next_memory.critic)[0]
-
     def fill_earliest(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         next_values, pending = carry
         index = jnp.argmax(pending)
+        step = jax.tree.map(lambda array: array[index], trajectory)
+        value = agent.critic(agent.params.critic, step.next_observation, step.next_memory.critic)[0]
         here = pending & (jnp.arange(len(known)) == index)
-        return jnp.where(here, successor_value(index), next_values), pending & ~here
+        return jnp.where(here, value, next_values), pending & ~here
 
-    start = jnp.append(known[1:], successor_value(-1)), trajectory.truncated.at[-1].set(False)
+    start = jnp.roll(known, -1), trajectory.truncated.at[-1].set(True)
     return jax.lax.while_loop(lambda carry: largest(carry[1].any()), fill_earliest, start)[0]
 
 

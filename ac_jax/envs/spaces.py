@@ -25,6 +25,16 @@ class Part:
     shape: tuple[int, ...]
     categories: int | None = None
 
+    @property
+    def flat_shape(self) -> tuple[int, ...]:
+        """Parts travel flattened: XLA does not vectorise over a short last axis, such as channels."""
+        return (math.prod(self.shape),) if self.shape else ()
+
+    @property
+    def dtype(self) -> type:
+        """The type that it travels in."""
+        return np.int32 if self.categories else np.float32
+
 
 @dataclasses.dataclass(frozen=True)
 class Space:
@@ -45,18 +55,29 @@ class Space:
 
     def zeros(self) -> list[Array]:
         """The parts of one element."""
-        return [jnp.zeros(part.shape, np.int32 if part.categories else np.float32) for part in self.parts]
+        return [jnp.zeros(part.flat_shape, part.dtype) for part in self.parts]
 
     def split(self, element: Any) -> list[Array]:
-        """An element's parts, as float32 for a Box and int32 for a Discrete."""
-        arrays = self.structure.flatten_up_to(plain_dicts(element))
-        return [
-            jnp.asarray(array, np.int32 if part.categories else np.float32)
-            for part, array in zip(self.parts, arrays, strict=True)
-        ]
+        """The parts of an element, or of a batch of them along leading axes. Any other shape is an error."""
+        try:
+            given = self.structure.flatten_up_to(plain_dicts(element))
+            arrays = [jnp.asarray(x, part.dtype) for part, x in zip(self.parts, given, strict=True)]
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"this is not an observation of the right form: {error}") from None
+        leading = arrays[0].shape[: max(arrays[0].ndim - len(self.parts[0].shape), 0)]
+        for index, (part, array) in enumerate(zip(self.parts, arrays, strict=True)):
+            if array.shape != leading + part.shape:
+                raise ConfigError(
+                    f"expected an observation of shape {part.shape}, or a batch of them along "
+                    f"leading axes, but got shape {array.shape}"
+                )
+            arrays[index] = array.reshape(leading + part.flat_shape)
+        return arrays
 
     def join(self, arrays: list[Array]) -> Any:
-        """The element that has these parts."""
+        """The one element that has these parts, which may be one-hot."""
+        pairs = zip(self.parts, arrays, strict=True)
+        arrays = [x.reshape(part.shape + x.shape[len(part.flat_shape) :]) for part, x in pairs]
         return jnp.stack(arrays) if self.structure is None else self.structure.unflatten(arrays)
 
     def one_hot(self, arrays: list[Array]) -> list[Array]:
@@ -69,17 +90,6 @@ class Space:
     def vector(self, arrays: list[Array]) -> Array:
         """The parts as one vector of length `size`."""
         return jnp.concatenate([array.ravel() for array in self.one_hot(arrays)])
-
-    def batch_shape(self, arrays: list[Array]) -> tuple[int, ...]:
-        """The leading axes that these parts have over one element."""
-        leading = arrays[0].shape[: max(arrays[0].ndim - len(self.parts[0].shape), 0)]
-        for part, array in zip(self.parts, arrays, strict=True):
-            if array.shape != leading + part.shape:
-                raise ConfigError(
-                    f"expected an observation of shape {part.shape}, or a batch of them along "
-                    f"leading axes, but got shape {array.shape}"
-                )
-        return leading
 
 
 def plain_dicts(tree: Any) -> Any:

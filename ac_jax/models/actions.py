@@ -1,6 +1,5 @@
 """From a model's outputs to a policy, and from a policy's action to the environment's."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,8 +10,10 @@ from jax import Array
 from ac_jax.core import Gaussian, Policy, Softmax
 from ac_jax.envs.spaces import UNBOUNDED, Space
 from ac_jax.envs.task import Task
-from ac_jax.models.base import Model
+from ac_jax.models.base import Head, Model
 
+_GAIN = 0.01  # the first policy is nearly the same everywhere
+_REACH = 1.5  # of a scaled mean, where the bounds are ±1
 _IMPOSSIBLE = -1e30  # a preference whose probability is 0, while 0 × its logarithm stays finite
 _LOG_STD_RANGE = (-10.0, 5.0)  # keeps σ and 1/σ² far from overflow
 
@@ -23,9 +24,9 @@ class DiscreteActions(struct.PyTreeNode):
     space: Space = struct.field(pytree_node=False)
 
     @property
-    def outputs(self) -> int:
-        """How many numbers describe a policy."""
-        return self.space.size
+    def head(self) -> Head:
+        """A preference for each action."""
+        return Head(self.space.size, _GAIN)
 
     def policy(self, outputs: Array, model: Model) -> Policy:
         """Choices of unequal sizes are padded with impossible actions."""
@@ -51,15 +52,17 @@ class BoxActions(struct.PyTreeNode):
     high: Array
     centre: Array
     unit: Array
+    scaled: Array  # the dimensions whose unit is half their range
 
     @property
-    def outputs(self) -> int:
+    def head(self) -> Head:
         """A mean and a log σ for each dimension."""
-        return 2 * math.prod(self.space.parts[0].shape)
+        return Head(2 * self.space.size, _GAIN, spreads=self.space.size)
 
     def policy(self, outputs: Array, model: Model) -> Policy:
-        """σ depends on the state, as the mean does."""
+        """A scaled mean stays near the bounds: far past them all samples clip alike, and learning stops."""
         mean, log_std = jnp.split(outputs, 2)
+        mean = jnp.where(self.scaled, _REACH * jnp.tanh(mean / _REACH), mean)
         return Gaussian(mean, jnp.clip(log_std + jnp.log(model.initial_std), *_LOG_STD_RANGE))
 
     def for_environment(self, action: Array) -> Any:
@@ -77,4 +80,5 @@ def actions_for(task: Task, model: Model) -> DiscreteActions | BoxActions:
     low, high = task.action_bounds()
     bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
     centre = jnp.where(bounded, low / 2 + high / 2, jnp.clip(0.0, low, high))
-    return BoxActions(space, low, high, centre, jnp.where(bounded & model.neural, high / 2 - low / 2, 1.0))
+    scaled = bounded & model.neural
+    return BoxActions(space, low, high, centre, jnp.where(scaled, high / 2 - low / 2, 1.0), scaled)

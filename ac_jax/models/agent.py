@@ -114,11 +114,7 @@ class Agent(struct.PyTreeNode):
         return self.model.apply(params, self.observations, normalized, memory)
 
     def _over_batch(self, function: Callable, observation: Any, memory: Memory, key: Any = None) -> Any:
-        try:
-            parts = self.observations.split(observation)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"this is not an observation of the agent's space: {error}") from None
-        self.observations.batch_shape(parts)
+        parts = self.observations.split(observation)
         for part, array in zip(self.observations.parts, parts, strict=True):
             checkable = part.categories and not isinstance(array, jax.core.Tracer)
             if checkable and not np.isin(array, range(part.categories or 0)).all():
@@ -130,7 +126,7 @@ class Agent(struct.PyTreeNode):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _mapped(function: Callable, agent: Agent, parts: list[Array], memory: Memory, key: Any) -> Any:
-    shape = agent.observations.batch_shape(parts)
+    shape = parts[0].shape[: parts[0].ndim - len(agent.observations.parts[0].flat_shape)]
     memory = agent.initial_memory() if memory is None else memory
     memory = jax.tree.map(lambda array: jnp.broadcast_to(array, shape + array.shape[-1:]), memory)
     function = functools.partial(function, agent)

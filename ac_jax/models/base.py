@@ -1,7 +1,7 @@
 """The interface of a function approximator."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from jax import Array
 
@@ -11,6 +11,14 @@ from ac_jax.envs.task import Task
 from ac_jax.settings import Positive, Real, Settings
 
 Memory = Any
+
+
+class Head(NamedTuple):
+    """What a model's outputs are for."""
+
+    outputs: int
+    gain: float = 1.0  # scales the last layer, in a model that starts at random
+    spreads: int = 0  # how many of the last outputs are a Gaussian's log σ
 
 
 class Model(Settings):
@@ -45,8 +53,8 @@ class Model(Settings):
         """The memory at the start of an episode."""
         return None
 
-    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
-        """Fresh weights. A model that starts at random scales its last layer by `gain`."""
+    def init(self, key: Array, space: Space, head: Head) -> Params:
+        """Fresh weights."""
         raise NotImplementedError
 
     def apply(

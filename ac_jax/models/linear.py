@@ -12,7 +12,7 @@ from ac_jax.core.updates import Params
 from ac_jax.envs.spaces import UNBOUNDED, Space
 from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
-from ac_jax.models.base import Memory, Model
+from ac_jax.models.base import Head, Memory, Model
 from ac_jax.models.matmul import matmul
 from ac_jax.settings import Count, Real
 
@@ -26,8 +26,8 @@ class Linear(Model):
     def step_scale(self, space: Space) -> float:
         return _STEP_SCALE / math.sqrt(sum(math.prod(part.shape) for part in space.parts))
 
-    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
-        return jnp.zeros((space.size, outputs))
+    def init(self, key: Array, space: Space, head: Head) -> Params:
+        return jnp.zeros((space.size, head.outputs))
 
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
@@ -54,8 +54,8 @@ class SparseModel(Model):
             name = type(self).__name__
             raise ConfigError(f"{name} would need {count:,} features here; the limit is {MOST_FEATURES:,}")
 
-    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
-        return jnp.zeros((self.feature_count(space), outputs))
+    def init(self, key: Array, space: Space, head: Head) -> Params:
+        return jnp.zeros((self.feature_count(space), head.outputs))
 
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory

@@ -12,7 +12,7 @@ from ac_jax.core.updates import Params
 from ac_jax.envs.spaces import Space
 from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
-from ac_jax.models.base import Memory, Model
+from ac_jax.models.base import Head, Memory, Model
 from ac_jax.models.layers import Activation, Dense, activate, gru, patches
 from ac_jax.settings import Count, Fraction, Widths
 
@@ -26,25 +26,30 @@ class NeuralModel(Model):
         """One observation's feature vector, and the memory after it."""
         raise NotImplementedError
 
-    def init(self, key: Array, space: Space, outputs: int, gain: float) -> Params:
-        return _Network(outputs, gain).init(key, self, space, space.zeros(), self.initial_memory())["params"]
+    def init(self, key: Array, space: Space, head: Head) -> Params:
+        network = _Network(head.outputs - head.spreads, head.spreads, head.gain)
+        return network.init(key, self, space, space.zeros(), self.initial_memory())["params"]
 
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
     ) -> tuple[Array, Memory]:
-        network = _Network(outputs=params["head"]["bias"].size)
+        network = _Network(len(params["head"]["bias"]), len(params.get("log_std", ())))
         result: Any = network.apply({"params": params}, self, space, observation, memory)
         return result
 
 
 class _Network(nn.Module):
     outputs: int
+    spreads: int
     gain: float = 1.0
 
     @nn.compact
     def __call__(self, model: NeuralModel, *inputs: Any) -> tuple[Array, Memory]:
         features, memory = model.features(*inputs)
-        return Dense(self.outputs, self.gain, name="head")(features), memory
+        outputs = Dense(self.outputs, self.gain, name="head")(features)
+        if self.spreads:  # the same in every state: a σ that the network computes collapses easily
+            outputs = jnp.append(outputs, self.param("log_std", nn.initializers.zeros, (self.spreads,)))
+        return outputs, memory
 
 
 class LayeredModel(NeuralModel):
@@ -109,7 +114,7 @@ class Conv(LayeredModel):
             raise ConfigError(f"Conv needs one Box grid no smaller than its windows, not {shapes}; use MLP")
 
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
-        grid = jnp.atleast_3d(observation[0])
+        grid = jnp.atleast_3d(observation[0].reshape(space.parts[0].shape))
         for index, channels in enumerate(self.channels):
             grid = self._layer(patches(grid, self.kernel_size), channels, f"convolution_{index}")
         return self._dense_layers(grid.ravel()), None

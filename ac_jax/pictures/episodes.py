@@ -62,7 +62,7 @@ def _painter(task: Task) -> Callable[[Position], Image.Image]:
     if name in _SKETCHES:
         return lambda position: _sketch(*_SKETCHES[name](*position.observation[0].tolist()))
     if len(parts) == 1 and len(parts[0].shape) in (2, 3):
-        return lambda position: _grid(position.observation[0])
+        return lambda position: _grid(position.observation[0].reshape(parts[0].shape))
     if hasattr(task.env, "render"):
         return lambda position: _rendered(task.env.render(position.state, task.params)[0])
     raise ConfigError(

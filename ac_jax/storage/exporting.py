@@ -36,7 +36,7 @@ def export(
         both, actions = agent.step(agent.initial_memory()._replace(actor=memory), observations, key)
         return both.actor, actions
 
-    inputs = [space.join([batched(part) for part in space.zeros()])]
+    inputs = [jax.tree.map(batched, space.join(space.zeros()))]
     inputs += [jax.ShapeDtypeStruct((2,), np.uint32)] if sample else []
     policy: Any = agent.act
     if agent.model.recurrent:

@@ -35,8 +35,8 @@ def preset_table(env: str, name: str) -> Table:
     by_lowercase = {known.lower(): known for known in _tables()}
     if str(env).strip().lower() not in by_lowercase:
         pairs = "; ".join(f"{known} ({', '.join(table)})" for known, table in sorted(_tables().items()))
-        raise ConfigError(f"{unknown('preset environment', env, _tables())} The presets are: {pairs}")
+        raise ConfigError(f"there is no preset for {env!r}; the presets are: {pairs}")
     env = by_lowercase[env.strip().lower()]
     if name not in _tables()[env]:
-        raise ConfigError(f"{unknown('preset', name, _tables()[env])} {env} has: {', '.join(_tables()[env])}")
+        raise ConfigError(f"{env} has {', '.join(_tables()[env])}: {unknown('preset', name, _tables()[env])}")
     return {"env": env, **_tables()[env][name]}

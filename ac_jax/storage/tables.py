@@ -163,7 +163,7 @@ def nested(table: Mapping[str, Any]) -> Table:
     result: Table = {}
     for path, value in flattened(table):
         *parents, last = path.split(".")
-        if not parents and last in KINDS:
+        if not parents and last in KINDS and not isinstance(value, Mapping):
             parents, last = [last], "name"
         inner = result
         for parent in parents:
@@ -172,7 +172,7 @@ def nested(table: Mapping[str, Any]) -> Table:
                 raise ConfigError(f"{parent} is given a value, so {path} cannot be set as well")
         if isinstance(inner.get(last), dict):
             raise ConfigError(f"{path} is given a value, so its fields cannot be set as well")
-        inner[last] = value
+        inner[last] = {} if isinstance(value, Mapping) else value
     return result
 
 
@@ -194,7 +194,7 @@ def merged(base: Table, changes: Table) -> Table:
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each dotted path with its value."""
     for name, value in table.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value

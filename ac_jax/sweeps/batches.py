@@ -54,6 +54,7 @@ def map_runs(
     lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
     settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
+    columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
     for start in range(0, len(runs), lanes * devices):
         batch = runs[start : start + lanes * devices]
@@ -62,12 +63,12 @@ def map_runs(
         leaves = [
             column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)
         ]
-        outputs = _spread(function, structure, varying)(leaves, inputs(padded))
+        outputs = _spread(function, structure, varying, plans[settings[0]].model.sparse)(leaves, inputs(padded))
         yield batch, jax.tree.map(lambda array, size=len(batch): array[:size], outputs)
 
 
 @functools.cache
-def _spread(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Callable:
+def _spread(function: Callable, structure: Any, varying: tuple[bool, ...], sparse: bool) -> Callable:
     mesh, split = jax.sharding.Mesh(jax.devices(), ("runs",)), PartitionSpec("runs")
     specs = ([split if varies else PartitionSpec() for varies in varying], split)
 
@@ -81,13 +82,16 @@ def _spread(function: Callable, structure: Any, varying: tuple[bool, ...]) -> Ca
         return jax.tree.map(lambda x: x[None], one_run(leaves, jax.tree.map(lambda x: x[0], inputs)))
 
     compiled = placement.compiled(
-        jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size
+        jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size, sparse
     )
+
+    def distribute(spec: PartitionSpec, array: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh, spec), array.__getitem__)
 
     def call(*arguments: Any) -> Any:
         if jax.process_count() == 1:
             return jax.device_get(compiled(*arguments))
-        shardings = jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), specs)
-        return multihost_utils.process_allgather(compiled(*jax.device_put(arguments, shardings)), tiled=True)
+        arguments = jax.tree.map(distribute, jax.tree.broadcast(specs, arguments), arguments)
+        return multihost_utils.process_allgather(compiled(*arguments), tiled=True)
 
     return call

@@ -36,7 +36,7 @@ def train_one(plan: Plan, key: Array) -> Outcome:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def derived_keys(words: Any, count: int, purpose: int) -> Array:
+def _derived_keys(words: Any, count: int, purpose: int) -> Array:
     """Raw keys. The nth depends on nothing but the sweep's key, the purpose and n."""
     return jax.random.key_data(jax.random.split(fast_key(words, purpose), count))
 
@@ -44,24 +44,25 @@ def derived_keys(words: Any, count: int, purpose: int) -> Array:
 class Outcomes:
     """Each setting's `Outcome`, with a leading axis of seeds, filled in as batches finish."""
 
-    def __init__(self, configs: Sequence[Config], keys: np.ndarray) -> None:
-        self.plans, self.keys = [config.plan() for config in configs], keys
+    def __init__(self, configs: Sequence[Config], words: np.ndarray, seeds: int, purpose: int = FOR_RUNS) -> None:
+        self.plans = [config.plan() for config in configs]
         self.groups = batches.groups(self.plans)
-        self.finished = np.zeros((len(configs), len(keys)), bool)
+        self.finished = np.zeros((len(configs), seeds), bool)
         self._templates = {}
         for group in self.groups:
             plan = self.plans[group[0]]
             history = jax.ShapeDtypeStruct(metrics.history_shape(len(plan.window_ends)), np.float32)
             template = Outcome(plan.agent_shapes(), history, jax.ShapeDtypeStruct((), bool))
             self._templates.update(dict.fromkeys(group, template))
-        size = len(keys) * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._templates))
+        size = seeds * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._templates))
         if size > MOST_RESULT_BYTES:
             raise ConfigError(
                 f"this sweep's agents and metrics would take {size / 2**30:.1f} GiB; "
                 f"the limit is {MOST_RESULT_BYTES / 2**30:.0f} GiB"
             )
+        self.keys = np.asarray(_derived_keys(words, seeds, purpose))
         self.of_setting: list[Outcome] = [
-            jax.tree.map(lambda x: np.zeros((len(keys), *x.shape), x.dtype), self._templates[setting])
+            jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), self._templates[setting])
             for setting in range(len(configs))
         ]
 

@@ -19,7 +19,7 @@ from ac_jax.storage import files
 from ac_jax.storage.tables import OWN, explicit, flattened, from_table, to_table
 from ac_jax.sweeps import directory as on_disk
 from ac_jax.sweeps.grid import configured, expand, label
-from ac_jax.sweeps.outcomes import FOR_RUNS, Outcomes, derived_keys
+from ac_jax.sweeps.outcomes import Outcomes
 from ac_jax.sweeps.scores import Score
 from ac_jax.sweeps.study import Study
 from ac_jax.training.config import Config
@@ -55,7 +55,7 @@ def sweep(
     words, how = np.asarray(key_words(key)), Score(**score)
     settings = expand({} if grid is None else grid, samples, seeds, words)
     configs = [configured(config, setting) for setting in settings]
-    outcomes = Outcomes(configs, np.asarray(derived_keys(words, seeds, FOR_RUNS)))
+    outcomes = Outcomes(configs, words, seeds)
     writes = directory is not None and jax.process_index() == 0
     path = Path(directory or "")
 
@@ -94,9 +94,7 @@ def load_study(directory: files.PathLike, **own: Any) -> Study:
             f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it"
         )
     configs = [from_table(table, **own) for table in manifest["configs"]]
-    outcomes = Outcomes(
-        configs, np.asarray(derived_keys(np.uint32(manifest["key"]), manifest["seeds"], FOR_RUNS))
-    )
+    outcomes = Outcomes(configs, np.array(manifest["key"], np.uint32), manifest["seeds"])
     for batch in on_disk.read_batches(path, set_aside=False):
         outcomes.add(*batch)
     if not outcomes.finished.all():

@@ -13,7 +13,7 @@ from ac_jax.settings import Count, validated
 from ac_jax.storage import files
 from ac_jax.sweeps import statistics
 from ac_jax.sweeps.grid import Setting, label
-from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes, derived_keys
+from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes
 from ac_jax.sweeps.scores import Score, evaluated_return, mean_reward
 from ac_jax.sweeps.statistics import Estimate
 from ac_jax.training.config import Config
@@ -133,9 +133,8 @@ class Study:
 
     def rescore_best(self, seeds: int = 16, score: str | None = None, **options: Any) -> Estimate:
         """Train the best setting again on fresh seeds, which gives a score that the choice has not biased."""
-        keys = derived_keys(self.keys[0], validated("seeds", Count, seeds), FOR_FRESH_RUNS)
-        configs = [self.best(score, **options)]
-        outcomes = Outcomes(configs, np.asarray(keys))
+        seeds, configs = validated("seeds", Count, seeds), [self.best(score, **options)]
+        outcomes = Outcomes(configs, self.keys[0], seeds, FOR_FRESH_RUNS)
         for _ in outcomes.train_the_rest():
             pass
         return statistics.estimate(Study([{}], configs, outcomes, self._how(score, options)).scores()[0])

@@ -128,9 +128,10 @@ def _iterate(plan: Plan, state: State, shards: int) -> State:
 
 def _sums(plan: Plan, agent: Agent, rollout: Experience, notes: Notes) -> Any:
     """All that must be added up over the devices before an update."""
+    valid = rollout.valid if plan.algorithm.whole_episodes else True
     return (
         metrics.tally(rollout, notes),
         faults.evidence(rollout, must_not_terminate=plan.algorithm.centred),
-        normalization.observation_sums(agent, rollout.observation, rollout.valid),
-        normalization.deviation_sums(agent.return_moments, notes.discounted_return, rollout.valid),
+        normalization.observation_sums(agent, rollout.observation, valid),
+        normalization.deviation_sums(agent.return_moments, notes.discounted_return, valid),
     )

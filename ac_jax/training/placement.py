@@ -21,11 +21,12 @@ AXIS = "devices"
 _LEAST_SHARE = {"cpu": 128}
 _LEAST_ACCELERATOR_SHARE = 16_384
 _CPU_OPTIONS = {
+    "xla_backend_optimization_level": 1,  # compiles up to twice as fast, and runs no slower
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",  # so that sums still fuse
 }
 _BUSY_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}  # no core is free to help
+_SPARSE_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}  # so that sums fuse with gathers
 
 
 def on_cpu() -> bool:
@@ -33,10 +34,10 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiled(function: Callable, devices: int, **options: Any) -> Callable:
+def compiled(function: Callable, devices: int, sparse: bool) -> Callable:
     """`jax.jit` for a call from the top level, which alone may carry compiler options."""
-    tuning = _CPU_OPTIONS | (_BUSY_CPU_OPTIONS if devices > 1 else {})
-    return jax.jit(function, compiler_options=tuning if on_cpu() else {}, **options)
+    tuning = _CPU_OPTIONS | (_BUSY_CPU_OPTIONS if devices > 1 else {}) | (_SPARSE_CPU_OPTIONS if sparse else {})
+    return jax.jit(function, compiler_options=tuning if on_cpu() else {})
 
 
 def shard_count(plan: Plan) -> int:

@@ -16,13 +16,12 @@ from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import actions_for
 from ac_jax.models.agent import Agent, Pair
-from ac_jax.models.base import Model
+from ac_jax.models.base import Head, Model
 
 MOST_TICKS = 2**31 - 1
 MOST_LOG_POINTS = 1_000_000
 MOST_TRACE_BYTES = 2 * 2**30
 MOST_ROLLOUT_BYTES = 8 * 2**30
-_ACTOR_GAIN = 0.01  # the first policy is nearly uniform
 
 
 class Plan(struct.PyTreeNode):
@@ -99,8 +98,8 @@ class Plan(struct.PyTreeNode):
         discounted_and_centred = algorithm.centred and algorithm.objective == "discounted"
         return Agent(
             params=Pair(
-                actor=model.init(actor_key, space, actions.outputs, _ACTOR_GAIN),
-                critic=model.init(critic_key, space, actions.outputs if algorithm.action_values else 1, 1.0),
+                actor=model.init(actor_key, space, actions.head),
+                critic=model.init(critic_key, space, Head(actions.head.outputs if algorithm.action_values else 1)),
             ),
             model=model,
             actions=actions,
