@@ -38,7 +38,7 @@ class Workload:
         )
 
 
-def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True, **options: Any) -> Callable:
+def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True) -> Callable:
     """`train`, or `sweep` for several seeds."""
     import jax
 
@@ -46,10 +46,11 @@ def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True,
 
     if all_cores:
         ac.use_all_cores()
-    config, keys, _ = make_config(), [jax.random.key(seed) for seed in range(64)], (ac.train, ac.sweep)
+    config, keys = make_config(), [jax.random.key(seed) for seed in range(16)]
+    train, sweep = ac.train, ac.sweep  # importing them is not part of the first call
     if seeds > 1:
-        return lambda seed: ac.sweep(config, keys[seed], seeds=seeds, progress=False).metrics
-    return lambda seed: jax.block_until_ready(ac.train(config, keys[seed], **{"progress": False} | options))
+        return lambda seed: sweep(config, keys[seed], seeds=seeds, progress=False).metrics
+    return lambda seed: jax.block_until_ready(train(config, keys[seed], progress=False))
 
 
 def rejax_ppo(env_id: str, steps: int, **settings: Any) -> Any:
@@ -86,6 +87,6 @@ def peer(work: Workload) -> Callable:
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work.hidden},
     )
     train = jax.jit(jax.vmap(agent.train) if work.seeds > 1 else agent.train)
-    keys = [jax.random.PRNGKey(seed) for seed in range(64)]
+    keys = [jax.random.PRNGKey(seed) for seed in range(16)]
     keys = [jax.random.split(key, work.seeds) for key in keys] if work.seeds > 1 else keys
     return lambda seed: jax.block_until_ready(train(keys[seed]))

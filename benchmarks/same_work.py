@@ -20,7 +20,16 @@ WORKLOADS = (
     Workload("PPO, Pendulum", "Pendulum-v1", 100, 100, 10, 10, updates=40, target=2),
     Workload("PPO, Breakout-MinAtar, flattened", "Breakout-MinAtar", 64, 128, 4, 8, updates=30, target=2),
 )
-_OTHER_ENVIRONMENTS = ["Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Asterix-MinAtar", "SpaceInvaders-MinAtar", "Freeway-MinAtar", "Catch-bsuite", "Reacher-misc"]
+_OTHER_ENVIRONMENTS = [
+    "Acrobot-v1",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "Asterix-MinAtar",
+    "SpaceInvaders-MinAtar",
+    "Freeway-MinAtar",
+    "Catch-bsuite",
+    "Reacher-misc",
+]
 
 
 def drawn_at_random(seed: int) -> list[Workload]:
@@ -42,6 +51,7 @@ def drawn_at_random(seed: int) -> list[Workload]:
 
 def compare(workloads: Sequence[Workload], quick: bool) -> None:
     """One row for each workload, and the geometric mean of the ratios."""
+    workloads = workloads[:1] if quick else workloads
     with harness.worker(all_cores=True) as call:
         ceiling = call(_matrix_product_rate)
         flops = [call(_flops_per_step, work) for work in workloads]
@@ -69,9 +79,7 @@ def compare(workloads: Sequence[Workload], quick: bool) -> None:
             f"{steps * cost / fast.median / ceiling:.0%}",
             f"{fast.compile:.1f} ({peer.compile:.1f})",
         )
-    print(
-        f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}×. The ceiling is {ceiling / 1e9:.0f} GFLOP/s."
-    )
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}×; ceiling {ceiling / 1e9:.0f} GFLOP/s")
 
 
 def _flops_per_step(work: Workload) -> int:

@@ -15,7 +15,11 @@ EPISODIC = {"terminal": [3], "limit": 4}
 
 def trained(method, task, steps):
     config = markov(
-        *random_mdp(1), logged=2 * steps, algorithm=method, total_steps=steps * task.get("num_envs", 1), **task
+        *random_mdp(1),
+        logged=2 * steps,
+        algorithm=method,
+        total_steps=steps * task.get("num_envs", 1),
+        **task,
     )
     result = ac.train(config, KEY)
     return result, (*result.agent.params, result.agent.average_reward)

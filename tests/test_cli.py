@@ -30,7 +30,13 @@ def config_of(line):
 
 
 def test_help_imports_no_jax_and_lists_every_field():
-    script = "import sys\nfrom ac_jax.cli import main\ntry: main(['train', '--help'])\nfinally: assert 'jax' not in sys.modules"
+    script = """
+import sys, ac_jax.cli
+try:
+    ac_jax.cli.main(["train", "--help"])
+finally:
+    assert "jax" not in sys.modules
+"""
     words = set(re.findall(r"[\w-]+", run_python("-c", script)))
     kinds = [ac.Config, *(kind for role in KINDS.values() for kind in role.values())]
     assert {name.replace("_", "-") for kind in kinds for name in kind.field_types()} - {"env"} <= words

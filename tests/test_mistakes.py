@@ -57,7 +57,9 @@ MISTAKES = {
         CARTPOLE, algorithm=ac.ActorCritic(trace_decay=0.5), num_envs=65536
     ),
     "would be biased": lambda: ac.ActorCritic(estimator="no_baseline", trace_decay=0.5),
-    "needs one Discrete": lambda: ac.Config("Pendulum-v1", algorithm=ac.ActorCritic(estimator="action_value")),
+    "needs one Discrete": lambda: ac.Config(
+        "Pendulum-v1", algorithm=ac.ActorCritic(estimator="action_value")
+    ),
     "Reinforce needs episodes that end": lambda: ac.Config("AccessControl-v0", algorithm=ac.Reinforce()),
     "takes neither": lambda: ac.Reinforce(objective="average_reward"),
     "never terminates": lambda: ac.Config("MetaMaze-misc", algorithm=ac.A2C(center_rewards=True)),

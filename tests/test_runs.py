@@ -57,6 +57,14 @@ def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
     assert_close(ac.train(config, KEY).agent, direct.agent)
 
 
+def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
+    config = SMALL.replace(num_envs=4, total_steps=40)
+    alone = jax.tree.map(lambda *x: np.stack(x), *(ac.train(config, key).agent for key in keys(3)))
+    assert_close(train_many(config, 3).agent, alone)  # an odd number, on two devices
+    mapped = jax.pmap(jax.vmap(lambda key: ac.train(config, key).agent))(np.stack([keys(3)] * 2))
+    assert_close(jax.tree.map(lambda x: np.asarray(x)[1], mapped), alone)
+
+
 def test_no_two_environments_of_two_seeds_share_a_stream():
     config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=256, total_steps=2560)
     logs = [ac.train(config, jax.random.key(seed)).state.walkers.position.state["log"] for seed in (0, 1)]

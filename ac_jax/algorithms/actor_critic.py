@@ -44,7 +44,7 @@ class ActorCritic(Algorithm):
     reward_step: Fraction = 0.01
     entropy: NonNegative = 0.05
 
-    network_steps = Pair(5e-4, 3e-3)
+    network_steps = Pair(1e-3, 1.5e-3)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
         """z ← 0, for each environment."""
@@ -91,6 +91,7 @@ class ActorCritic(Algorithm):
             step.action,
             entropy=self.entropy * jnp.sign(delta),
         )
+        assert self.trace_decay is not None
         gamma = jnp.where(step.time == 0, 0.0, self.discount)
         actor_lambda = self.trace_decay if self.actor_trace_decay is None else self.actor_trace_decay
         return delta, Pair(

@@ -10,7 +10,6 @@ from jax import Array
 
 from ac_jax import core
 from ac_jax.algorithms.interface import Batch, Experience, Learner
-from ac_jax.envs.spaces import Space
 from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent, Pair
@@ -18,6 +17,7 @@ from ac_jax.models.base import Model
 from ac_jax.settings import Fraction, NonNegative, Positive, Settings
 
 _OPTIMIZERS: dict[str, Callable] = {"adam": optax.adam, "sgd": optax.sgd, "stream": core.stream}
+_LINEAR_STEPS = Pair(0.05, 0.1)
 _STREAM_STEPS = Pair(1e-4, 3e-4)
 
 
@@ -91,10 +91,13 @@ class Algorithm(Settings):
         if self.center_rewards and self.objective == "discounted" and undiscounted:
             raise ConfigError("center_rewards with gamma=1 is objective='average_reward': use that")
 
-    def with_default_steps(self, model: Model, space: Space) -> Self:
+    def with_default_steps(self, model: Model, task: Task) -> Self:
         """This algorithm, with the step sizes that were left open chosen for the model."""
-        defaults = _STREAM_STEPS if self.optimizer == "stream" else self.network_steps
-        actor, critic = (step * model.step_scale(space) for step in defaults)
+        network_steps = _STREAM_STEPS if self.optimizer == "stream" else self.network_steps
+        shared_by = model.active_weights(task.interface.observations)
+        if self.optimizer == "sgd" and self.whole_episodes:  # the gradient is a sum over the episode
+            shared_by *= self.rollout_length(task)
+        actor, critic = (step / shared_by for step in (network_steps if model.neural else _LINEAR_STEPS))
         return self.replace(
             actor_step=actor if self.actor_step is None else self.actor_step,
             critic_step=critic if self.critic_step is None else self.critic_step,

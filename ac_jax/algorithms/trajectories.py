@@ -68,7 +68,7 @@ class RolloutAlgorithm(Algorithm):
     """
 
     rollout_steps: Count = 8
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.85
 
     def rollout_length(self, task: Task) -> int:
         return self.rollout_steps

@@ -85,7 +85,7 @@ def sweep(options: Namespace) -> None:
     if fresh_seeds:
         fresh = study.rescore_best(fresh_seeds)
         facts["rescored"] = fresh._asdict()
-        text += f"\nthe best setting on {fresh_seeds} fresh seeds: {fresh.value:.4g} ({fresh.low:.4g} to {fresh.high:.4g})"
+        text += "\nthe best setting on {} fresh seeds: {:.4g} ({:.4g} to {:.4g})".format(fresh_seeds, *fresh)
     _say(options, facts, text)
 
 

@@ -52,7 +52,7 @@ def environment(text: str) -> Any:
     return made
 
 
-def key_from(seed: int) -> np.ndarray:
+def key_from(seed: int) -> Any:
     """The same key as `jax.random.key(seed)`, with nothing to compile."""
     if not 0 <= seed < 2**32:
         raise ConfigError(f"--seed {seed}: a seed lies between 0 and {2**32 - 1}")

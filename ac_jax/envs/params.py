@@ -1,6 +1,7 @@
 """An environment's params, to and from plain tables of values."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ac_jax.errors import ConfigError, unknown
 from ac_jax.settings import Count, validated
 
 TIME_LIMIT_FIELD = "max_steps_in_episode"
+NO_LIMIT = 2**31 - 1
 
 
 def fields_of(params: Any) -> dict[str, Any] | None:
@@ -30,7 +32,9 @@ def override(params: Any, changes: Mapping[str, Any], path: str = "env_params") 
         if name not in fields:
             raise unknown(f"{path} field", name, fields)
         if name == TIME_LIMIT_FIELD:
-            fields[name] = validated(f"{path}.{name}", Count, value)
+            fields[name] = validated(
+                f"{path}.{name}", Count, NO_LIMIT if isinstance(value, float) and value == math.inf else value
+            )
         else:
             is_float = declared.get(name) in (float, "float") and isinstance(fields[name], int)
             fields[name] = _like(0.0 if is_float else fields[name], value, f"{path}.{name}")

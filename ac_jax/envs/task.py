@@ -11,7 +11,7 @@ from jax import Array
 
 from ac_jax.core.random import fast_key
 from ac_jax.envs import registry, spaces
-from ac_jax.envs.params import TIME_LIMIT_FIELD, fields_of, override
+from ac_jax.envs.params import NO_LIMIT, TIME_LIMIT_FIELD, fields_of, override
 from ac_jax.envs.registry import TimeLimit
 from ac_jax.errors import ConfigError
 from ac_jax.settings import Settings
@@ -74,15 +74,16 @@ class Task(Settings):
                 "which this environment's step lacks: set time_limit='terminal'"
             )
         time_limit = time_limit or registry.usual_time_limit(env)
-        if time_limit == "none" and TIME_LIMIT_FIELD in (fields_of(params) or ()):
-            params = override(params, {TIME_LIMIT_FIELD: 2**31 - 1})
+        limit = (fields_of(params) or {}).get(TIME_LIMIT_FIELD)
+        if limit is not None and (time_limit == "none" or isinstance(limit, float)):  # an int is static
+            params = override(params, {TIME_LIMIT_FIELD: NO_LIMIT if time_limit == "none" else limit})
         return cls(env, params, time_limit, interface)
 
     @property
     def longest_episode(self) -> int | None:
         """The time limit, if the params state one."""
         limit = (fields_of(self.params) or {}).get(TIME_LIMIT_FIELD)
-        return None if limit is None or self.time_limit == "none" else int(limit)
+        return limit if isinstance(limit, int) and limit < NO_LIMIT else None
 
     def observation_bounds(self) -> tuple[Array, Array]:
         """As declared, flattened."""

@@ -45,9 +45,9 @@ class Model(Settings):
         """This model, with whatever it takes from the task filled in."""
         return self
 
-    def step_scale(self, space: Space) -> float:
-        """How much larger its default step sizes are than a neural network's."""
-        return 1.0
+    def active_weights(self, space: Space) -> int:
+        """In a linear model, how many weights make up one output. Default step sizes are divided by it."""
+        return 1
 
     def initial_memory(self) -> Memory:
         """The memory at the start of an episode."""

@@ -17,14 +17,13 @@ from ac_jax.models.matmul import matmul
 from ac_jax.settings import Count, Real
 
 MOST_FEATURES = 2**26
-_STEP_SCALE = 30.0
 
 
 class Linear(Model):
     """wᵀx on the flattened observation, with no bias. Discrete observations are one-hot."""
 
-    def step_scale(self, space: Space) -> float:
-        return _STEP_SCALE / math.sqrt(sum(math.prod(part.shape) for part in space.parts))
+    def active_weights(self, space: Space) -> int:
+        return sum(math.prod(part.shape) for part in space.parts)
 
     def init(self, key: Array, space: Space, head: Head) -> Params:
         return jnp.zeros((space.size, head.outputs))
@@ -75,9 +74,6 @@ class Tabular(SparseModel):
             raise ConfigError("Tabular needs Discrete observations; for a Box use Linear, TileCoding or MLP")
         super().check_task(task)
 
-    def step_scale(self, space: Space) -> float:
-        return _STEP_SCALE
-
     def feature_count(self, space: Space) -> int:
         return math.prod(part.categories or 1 for part in space.parts)
 
@@ -126,8 +122,8 @@ class TileCoding(SparseModel):
         low, high = self._bounds(task)
         return self.replace(low=tuple(low), high=tuple(high))
 
-    def step_scale(self, space: Space) -> float:
-        return _STEP_SCALE / self.tilings
+    def active_weights(self, space: Space) -> int:
+        return self.tilings
 
     def feature_count(self, space: Space) -> int:
         return self.tilings * math.prod(self._cells(space))

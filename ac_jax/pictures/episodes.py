@@ -50,7 +50,7 @@ def episode_gif(
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _record(task: Task, agent: Agent, words: Array, steps: int, greedy: bool) -> tuple[Position, Array]:
     def step(carry: Any, key: Array) -> Any:
-        transition, memory, position = play(task, agent, *carry, key, greedy)
+        transition, memory, position = play(task, agent, carry[0], carry[1], key, greedy)
         return (memory, position), (carry[1], transition.terminated | transition.truncated)
 
     keys = jax.random.split(fast_key(words), steps + 1)
@@ -113,7 +113,7 @@ def _sketch(scenery: Line, body: Line) -> Image.Image:
     return image.reduce(2)
 
 
-def _grid(observation: np.ndarray) -> Image.Image:
+def _grid(observation: Any) -> Image.Image:
     """Each cell takes the colour of its last channel that is on."""
     pixels = np.full((*observation.shape[:2], 3), 255, np.uint8)
     for index, channel in enumerate(np.moveaxis(np.atleast_3d(observation), -1, 0)):

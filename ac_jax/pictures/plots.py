@@ -48,7 +48,8 @@ def maps(
     corners = np.array([declared[0] if low is None else low, declared[1] if high is None else high], float)
     if np.abs(corners).max() >= UNBOUNDED:
         raise ConfigError("these observations are unbounded: give maps low= and high=")
-    grid = space.join([np.stack(np.meshgrid(*np.linspace(*corners, _RESOLUTION).T), axis=-1)])
+    points = np.stack(np.meshgrid(*np.linspace(corners[0], corners[1], _RESOLUTION).T), axis=-1)
+    grid = space.structure.unflatten([points])
     actions = np.reshape(agent.act(grid), (_RESOLUTION, _RESOLUTION, -1))[..., 0]
     figure, (left, right) = figures.new_figure(2, size=(4.6, 3.6))
     placing = {"origin": "lower", "aspect": "auto", "extent": corners.T.ravel(), "interpolation": "nearest"}

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ def map_runs(
     """
     devices = jax.device_count()
     lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
-    settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
+    settings, plan_structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
@@ -63,35 +64,25 @@ def map_runs(
         leaves = [
             column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)
         ]
-        outputs = _spread(function, structure, varying, plans[settings[0]].model.sparse)(leaves, inputs(padded))
-        yield batch, jax.tree.map(lambda array, size=len(batch): array[:size], outputs)
+        arrays, structure = jax.tree.flatten((jax.tree.unflatten(plan_structure, leaves), inputs(padded)))
+        batched = varying + (True,) * (len(arrays) - len(varying))
+        outputs = _spread(function, structure, batched, plans[settings[0]].model.sparse)(arrays)
+        yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), outputs)
 
 
 @functools.cache
-def _spread(function: Callable, structure: Any, varying: tuple[bool, ...], sparse: bool) -> Callable:
-    mesh, split = jax.sharding.Mesh(jax.devices(), ("runs",)), PartitionSpec("runs")
-    specs = ([split if varies else PartitionSpec() for varies in varying], split)
-
-    def one_run(leaves: list[Any], inputs: Any) -> Any:
-        return function(structure.unflatten(leaves), inputs)
-
-    def one_device(leaves: list[Any], inputs: Any) -> Any:
-        if len(jax.tree.leaves(inputs)[0]) > 1:
-            return jax.vmap(one_run, ([0 if varies else None for varies in varying], 0))(leaves, inputs)
-        leaves = [leaf[0] if varies else leaf for leaf, varies in zip(leaves, varying, strict=True)]
-        return jax.tree.map(lambda x: x[None], one_run(leaves, jax.tree.map(lambda x: x[0], inputs)))
-
-    compiled = placement.compiled(
-        jax.shard_map(one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False), mesh.size, sparse
-    )
+def _spread(function: Callable, structure: Any, batched: tuple[bool, ...], sparse: bool) -> Callable:
+    mesh = placement.mesh(jax.devices())
+    mapped = placement.over_runs(lambda *arrays: function(*structure.unflatten(arrays)), batched, mesh)
+    compiled = placement.compiled(mapped, mesh.size, sparse)
 
     def distribute(spec: PartitionSpec, array: np.ndarray) -> jax.Array:
         return jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh, spec), array.__getitem__)
 
-    def call(*arguments: Any) -> Any:
+    def call(arrays: list[np.ndarray]) -> Any:
         if jax.process_count() == 1:
-            return jax.device_get(compiled(*arguments))
-        arguments = jax.tree.map(distribute, jax.tree.broadcast(specs, arguments), arguments)
-        return multihost_utils.process_allgather(compiled(*arguments), tiled=True)
+            return jax.device_get(compiled(*arrays))
+        outputs = compiled(*map(distribute, placement.run_specs(batched), arrays))
+        return multihost_utils.process_allgather(outputs, tiled=True)
 
     return call

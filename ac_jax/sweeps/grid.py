@@ -89,7 +89,8 @@ def label(value: Any) -> str:
     if dataclasses.is_dataclass(value):
         fields = (field for field in dataclasses.fields(value) if field.name not in ("parent", "name"))
         changed = (field.name for field in fields if getattr(value, field.name) != field.default)
-        return f"{type(value).__name__}({', '.join(f'{name}={label(getattr(value, name))}' for name in changed)})"
+        arguments = ", ".join(f"{name}={label(getattr(value, name))}" for name in changed)
+        return f"{type(value).__name__}({arguments})"
     if isinstance(value, bool | int | str | tuple | Mapping | None):
         return str(value)
     return getattr(value, "__name__", type(value).__name__)

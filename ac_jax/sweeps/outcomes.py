@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 def train_one(plan: Plan, key: Array) -> Outcome:
     """The same loop as `train`."""
-    state = loop.advance(plan, loop.initial_state(plan, key))
+    state = loop.whole_run(plan, key, None)
     return Outcome(state.learner.agent, state.history, state.fault.cause != 0)
 
 
@@ -44,7 +44,9 @@ def _derived_keys(words: Any, count: int, purpose: int) -> Array:
 class Outcomes:
     """Each setting's `Outcome`, with a leading axis of seeds, filled in as batches finish."""
 
-    def __init__(self, configs: Sequence[Config], words: np.ndarray, seeds: int, purpose: int = FOR_RUNS) -> None:
+    def __init__(
+        self, configs: Sequence[Config], words: np.ndarray, seeds: int, purpose: int = FOR_RUNS
+    ) -> None:
         self.plans = [config.plan() for config in configs]
         self.groups = batches.groups(self.plans)
         self.finished = np.zeros((len(configs), seeds), bool)

@@ -61,7 +61,7 @@ class Config(Settings):
 
     def task(self) -> Task:
         """The environment, adapted."""
-        if jax.config.jax_enable_x64:
+        if jax.config.read("jax_enable_x64"):
             raise ConfigError("jax_enable_x64 is on, and many gymnax environments fail under it: turn it off")
         return Task.create(self.env, self.env_params, self.time_limit)
 
@@ -74,7 +74,7 @@ class Config(Settings):
             model = Conv() if len(space.parts[0].shape) == 3 and Conv().fits(space) else MLP()
         return Plan.create(
             task,
-            self.algorithm.with_default_steps(model, space),
+            self.algorithm.with_default_steps(model, task),
             model,
             normalize=model.neural if self.normalize_observations is None else self.normalize_observations,
             scale=model.neural if self.scale_rewards is None else self.scale_rewards,

@@ -9,12 +9,12 @@ from jax import Array
 
 from ac_jax.core.lockstep import largest
 from ac_jax.core.random import fast_key, key_words
-from ac_jax.envs.task import Position, Task, Transition
+from ac_jax.envs.task import Position, Task
 from ac_jax.errors import ConfigError, TrainingError
 from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
+from ac_jax.training.batch import chunked_map
 from ac_jax.training.config import Config
-from ac_jax.training.placement import chunked_map
 
 HORIZON = 10_000
 LONGEST_UNLIMITED_EPISODE = 100_000
@@ -76,7 +76,6 @@ def play(task: Task, agent: Agent, memory: Any, position: Position, key: Array, 
     """One step: the transition, and the next memory and position."""
     memory, policy = agent.perceive(memory, position.observation)
     action = policy.mode() if greedy else policy.sample(jax.random.fold_in(key, 0))
-    transition: Transition
     transition, position = task.step(
         jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action)
     )
@@ -94,7 +93,7 @@ def play_episodes(task: Task, agent: Agent, words: Array, horizon: Array, episod
     endless = task.time_limit == "none"
     limit = horizon if endless else max(task.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)
 
-    def episode(key: Array) -> tuple[Array, Array, Array]:
+    def episode(key: Array) -> Any:
         def step(carry: Any) -> Any:
             time, running, total, length, memory, position = carry
             transition, memory, position = play(

@@ -12,9 +12,9 @@ from ac_jax.algorithms import Experience, Learner
 from ac_jax.core.random import fast_key
 from ac_jax.envs.task import without_weak_types
 from ac_jax.models.agent import Agent
-from ac_jax.training import faults, metrics, normalization
+from ac_jax.training import faults, metrics, normalization, placement
+from ac_jax.training.batch import DeviceBatch, chunked_map
 from ac_jax.training.faults import Fault
-from ac_jax.training.placement import AXIS, DeviceBatch, chunked_map, mesh
 from ac_jax.training.plan import Plan
 from ac_jax.training.rollout import Notes, Walker, new_walker, roll_out
 
@@ -57,14 +57,26 @@ def advance(plan: Plan, state: State, stop: Array | None = None, shards: int = 1
     if shards > 1:
         specs = partition_specs()
         in_specs = (PartitionSpec(), specs, PartitionSpec())
-        run = jax.shard_map(run, mesh=mesh(shards), in_specs=in_specs, out_specs=specs, check_vma=False)
+        run = jax.shard_map(
+            run,
+            mesh=placement.mesh(jax.local_devices()[:shards]),
+            in_specs=in_specs,
+            out_specs=specs,
+            check_vma=False,
+        )
     return run(plan, state, stop)
+
+
+@functools.partial(jax.jit, static_argnames="shards")
+def whole_run(plan: Plan, key: Array, start: Agent | None, shards: int = 1) -> State:
+    """From the first step to the last, as one `lax.scan` over the logging windows."""
+    return advance(plan, initial_state(plan, key, start), shards=shards)
 
 
 def partition_specs() -> Any:
     """Each device has its own environments and their traces, and a copy of all the rest."""
     copied: Any = PartitionSpec()
-    split: Any = PartitionSpec(AXIS)
+    split: Any = PartitionSpec(placement.AXIS)
     return State(Learner(copied, copied, copied, split), split, copied, copied, copied, copied)
 
 
@@ -80,12 +92,9 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int) ->
             history=jax.lax.dynamic_update_index_in_dim(state.history, inner.history, index, 0)
         )
 
-    windows = (
-        (0, len(deadlines))
-        if stop is None
-        else ((deadlines <= state.clock).sum(), (deadlines[:-1] < stop).sum() + 1)
-    )
-    state = jax.lax.fori_loop(*windows, run_window, state)
+    first = 0 if stop is None else (deadlines <= state.clock).sum()
+    end = len(deadlines) if stop is None else (deadlines[:-1] < stop).sum() + 1
+    state = jax.lax.fori_loop(first, end, run_window, state)
     broken = faults.poison(state.learner.agent.params) != 0
     return state._replace(fault=state.fault.unless_earlier(faults.WEIGHTS, [broken], state.clock))
 
@@ -96,7 +105,7 @@ def _iterate(plan: Plan, state: State, shards: int) -> State:
     acting_key, learning_key = jax.random.split(
         jax.random.fold_in(fast_key(state.key, _FOR_UPDATES), state.clock)
     )
-    shard, share = jax.lax.axis_index(AXIS) if shards > 1 else 0, plan.num_envs // shards
+    shard, share = jax.lax.axis_index(placement.AXIS) if shards > 1 else 0, plan.num_envs // shards
     last_tick = plan.deadlines[-1] - 1
     batch = DeviceBatch(jax.random.fold_in(learning_key, shard), state.clock, last_tick, shards, plan.model)
 

@@ -1,32 +1,20 @@
-"""Chunks and devices: the only code that knows how a batch is cut up. All of it follows from shapes."""
+"""Which devices do what, and how XLA compiles for them. All of it follows from shapes, never from timing."""
 
 import contextlib
-import dataclasses
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, PartitionSpec
 
-from ac_jax.core.lockstep import largest
 from ac_jax.errors import ConfigError
-from ac_jax.models.base import Model
 from ac_jax.training.plan import Plan
 
 AXIS = "devices"
 # Below this many steps on each device between two exchanges, the exchange costs more than it saves.
-_LEAST_SHARE = {"cpu": 128}
-_LEAST_ACCELERATOR_SHARE = 16_384
-_CPU_OPTIONS = {
-    "xla_backend_optimization_level": 1,  # compiles up to twice as fast, and runs no slower
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
-}
-_BUSY_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}  # no core is free to help
-_SPARSE_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}  # so that sums fuse with gathers
+_LEAST_CPU_SHARE, _LEAST_ACCELERATOR_SHARE = 128, 16_384
 
 
 def on_cpu() -> bool:
@@ -34,16 +22,34 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiled(function: Callable, devices: int, sparse: bool) -> Callable:
+def compiled(function: Callable, devices: int = 1, sparse: bool = False, runs_once: bool = False) -> Callable:
     """`jax.jit` for a call from the top level, which alone may carry compiler options."""
-    tuning = _CPU_OPTIONS | (_BUSY_CPU_OPTIONS if devices > 1 else {}) | (_SPARSE_CPU_OPTIONS if sparse else {})
-    return jax.jit(function, compiler_options=tuning if on_cpu() else {})
+    options: dict[str, Any] = {
+        "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
+    }
+    if devices > 1:  # no core is free to help with a kernel
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    if sparse:  # a sum that goes to a library cannot fuse with the gather before it
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return jax.jit(function, compiler_options=options if on_cpu() else {})
+
+
+def free_devices() -> list[Any]:
+    """This process's devices; or just one, inside a `shard_map` or `pmap` of the user's."""
+    return jax.local_devices()[: None if jax.sharding.get_abstract_mesh().empty else 1]
+
+
+def mesh(devices: Sequence[Any]) -> Mesh:
+    """The devices along one axis."""
+    return Mesh(list(devices), (AXIS,))
 
 
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
-    least = _LEAST_SHARE.get(jax.default_backend(), _LEAST_ACCELERATOR_SHARE)
-    for shards in range(jax.local_device_count(), 1, -1):
+    least = _LEAST_CPU_SHARE if on_cpu() else _LEAST_ACCELERATOR_SHARE
+    for shards in range(len(free_devices()), 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
             share, left_over = divmod(plan.num_envs, shards)
             if not left_over and plan.algorithm.steps_per_gradient(plan.task, plan.model, share) >= least:
@@ -51,105 +57,38 @@ def shard_count(plan: Plan) -> int:
     return 1
 
 
-def mesh(shards: int) -> jax.sharding.Mesh:
-    """The first few of this process's devices."""
-    return jax.sharding.Mesh(jax.local_devices()[:shards], (AXIS,))
+def run_specs(batched: Sequence[bool]) -> tuple[PartitionSpec, ...]:
+    """Arrays with one entry per run are split over the devices, and the others copied."""
+    return tuple(PartitionSpec(AXIS) if flag else PartitionSpec() for flag in batched)
 
 
-def chunked_map(function: Callable, samples: Any, model: Model, steps_each: int = 1) -> Any:
-    """`jax.vmap(function)(samples)`, a few at a time on CPU so that activations stay in cache."""
-    count, chunks, size = _cut(samples, model, steps_each)
-    if chunks == 1:
-        return jax.vmap(function)(samples)
+def over_runs(function: Callable, batched: Sequence[bool], devices: Mesh) -> Callable:
+    """`vmap` over those of the function's arrays that are batched, with an equal share on each device."""
 
-    def stack(array: Array) -> Array:
-        padded = jnp.concatenate([array, array[: chunks * size - count]])
-        return padded.reshape(chunks, size, *array.shape[1:])
+    def one_device(*arrays: Any) -> Any:
+        if len(arrays[list(batched).index(True)]) > 1:
+            return jax.vmap(function, [0 if flag else None for flag in batched])(*arrays)
+        alone = (array[0] if flag else array for array, flag in zip(arrays, batched, strict=True))
+        return jax.tree.map(lambda output: output[None], function(*alone))
 
-    outputs = jax.lax.map(jax.vmap(function), jax.tree.map(stack, samples))
-    return jax.tree.map(lambda array: array.reshape(chunks * size, *array.shape[2:])[:count], outputs)
-
-
-def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
-    """The number of samples, the number of chunks, and the samples in a chunk."""
-    count = len(jax.tree.leaves(samples)[0])
-    # A recurrent model's matrix products take one step of each sample at a time.
-    largest_size = model.chunk_steps // (4 if model.recurrent else steps_each) if on_cpu() else count
-    chunks = math.ceil(count / max(largest_size, 1))
-    return count, chunks, math.ceil(count / chunks)
+    split = PartitionSpec(AXIS)
+    return jax.shard_map(
+        one_device, mesh=devices, in_specs=run_specs(batched), out_specs=split, check_vma=False
+    )
 
 
-def _steps_each(samples: Any) -> int:
-    """The steps in one sample: its smallest leaves, such as the rewards, hold one number a step."""
-    return min(leaf.size // len(leaf) for leaf in jax.tree.leaves(samples))
+def spread_under_vmap(function: Callable, devices: Mesh) -> Callable:
+    """The same function, whose runs go to all the devices if a user's `vmap` is around it."""
+    wrapped = jax.custom_batching.custom_vmap(function)
 
-
-@dataclasses.dataclass(frozen=True)
-class DeviceBatch:
-    """The `Batch` that algorithms get: one device's share of the environments, at one update."""
-
-    key: Array
-    clock: Array
-    last_tick: Array
-    shards: int
-    model: Model
-
-    def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
-        """See `Batch`. A run of a single gradient step takes it whole."""
-        left = (self.last_tick - self.clock).astype(float) * parts + (parts - 1 - part)
-        whole = self.last_tick.astype(float) * parts + (parts - 1)
-        return jnp.where(whole > 0, left / whole, 1.0)
-
-    def map(self, function: Callable, samples: Any) -> Any:
-        """See `Batch`."""
-        return chunked_map(function, samples, self.model, _steps_each(samples))
-
-    def mean(self, samples: Any, weights: Array | None = None) -> Any:
-        """See `Batch`."""
-
-        def share(array: Array) -> Array:
-            if weights is None:
-                return array.mean(axis=0) / self.shards
-            return jnp.tensordot(weights / (len(array) * self.shards), array, axes=1)
-
-        return self.total(jax.tree.map(share, samples))
-
-    def mean_gradient(
-        self, objective: Callable, params: Any, samples: Any, live: Array | None = None
-    ) -> tuple[Any, Any]:
-        """See `Batch`."""
-        count, chunks, size = _cut(samples, self.model, _steps_each(samples))
-
-        def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
-            outputs = jax.vmap(objective, (None, 0))(params, chunk)
-            return jax.tree.map(
-                lambda x: jnp.where(counted, x.T, 0).T.sum(0) / (count * self.shards), outputs
-            )
-
-        gradient = jax.grad(share_of_mean, has_aux=True)
-        if chunks == 1:
-            return self.total(gradient(params, samples, True))
-
-        def chunk_gradient(index: Array) -> Any:
-            start = jnp.minimum(index * size, count - size)  # the last chunk may overlap the one before
-            chunk = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), samples)
-            return gradient(params, chunk, count % size == 0 or start + jnp.arange(size) >= index * size)
-
-        chunk_gradient = jax.jit(chunk_gradient)  # traced once, for its shapes and for the loop
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_gradient, jnp.int32(0)))
-        needed = chunks if live is None else jnp.minimum(largest(-(-live // size)), chunks)
-        return self.total(
-            jax.lax.fori_loop(
-                0,
-                needed,
-                lambda index, sums: jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index))),
-                zeros,
-            )
+    @wrapped.def_vmap
+    def spread(runs: int, batched: Any, *arguments: Any) -> Any:
+        (arrays, structure), flags = jax.tree.flatten(arguments), jax.tree.leaves(batched)
+        padding = functools.partial(jnp.take, indices=jnp.arange(runs + -runs % devices.size) % runs, axis=0)
+        padded = (padding(array) if flag else array for array, flag in zip(arrays, flags, strict=True))
+        outputs = over_runs(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)), flags, devices)(
+            *padded
         )
+        return jax.tree.map(lambda output: output[:runs], outputs), jax.tree.map(lambda _: True, outputs)
 
-    def total(self, tree: Any) -> Any:
-        """The sum over devices, in one exchange."""
-        if self.shards == 1:
-            return tree
-        flat, unravel = ravel_pytree(tree)
-        return unravel(jax.lax.psum(flat, AXIS))
+    return wrapped

@@ -99,7 +99,9 @@ class Plan(struct.PyTreeNode):
         return Agent(
             params=Pair(
                 actor=model.init(actor_key, space, actions.head),
-                critic=model.init(critic_key, space, Head(actions.head.outputs if algorithm.action_values else 1)),
+                critic=model.init(
+                    critic_key, space, Head(actions.head.outputs if algorithm.action_values else 1)
+                ),
             ),
             model=model,
             actions=actions,

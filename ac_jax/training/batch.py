@@ -1,0 +1,114 @@
+"""The only code that knows how a batch is cut into chunks and summed over devices."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from ac_jax.core.lockstep import largest
+from ac_jax.models.base import Model
+from ac_jax.training.placement import AXIS, on_cpu
+
+
+def chunked_map(function: Callable, samples: Any, model: Model, steps_each: int = 1) -> Any:
+    """`jax.vmap(function)(samples)`, a few at a time on CPU so that activations stay in cache."""
+    count, chunks, size = _cut(samples, model, steps_each)
+    if chunks == 1:
+        return jax.vmap(function)(samples)
+
+    def stack(array: Array) -> Array:
+        padded = jnp.concatenate([array, array[: chunks * size - count]])
+        return padded.reshape(chunks, size, *array.shape[1:])
+
+    outputs = jax.lax.map(jax.vmap(function), jax.tree.map(stack, samples))
+    return jax.tree.map(lambda array: array.reshape(chunks * size, *array.shape[2:])[:count], outputs)
+
+
+def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
+    """The number of samples, the number of chunks, and the samples in a chunk."""
+    count = len(jax.tree.leaves(samples)[0])
+    # A recurrent model's matrix products take one step of each sample at a time.
+    largest_size = model.chunk_steps // (4 if model.recurrent else steps_each) if on_cpu() else count
+    chunks = math.ceil(count / max(largest_size, 1))
+    return count, chunks, math.ceil(count / chunks)
+
+
+def _steps_each(samples: Any) -> int:
+    """The steps in one sample: its smallest leaves, such as the rewards, hold one number a step."""
+    return min(leaf.size // len(leaf) for leaf in jax.tree.leaves(samples))
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceBatch:
+    """The `Batch` that algorithms get: one device's share of the environments, at one update."""
+
+    key: Array
+    clock: Array
+    last_tick: Array
+    shards: int
+    model: Model
+
+    def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
+        """See `Batch`. A run of a single gradient step takes it whole."""
+        left = (self.last_tick - self.clock).astype(float) * parts + (parts - 1 - part)
+        whole = self.last_tick.astype(float) * parts + (parts - 1)
+        return jnp.where(whole > 0, left / whole, 1.0)
+
+    def map(self, function: Callable, samples: Any) -> Any:
+        """See `Batch`."""
+        return chunked_map(function, samples, self.model, _steps_each(samples))
+
+    def mean(self, samples: Any, weights: Array | None = None) -> Any:
+        """See `Batch`."""
+
+        def share(array: Array) -> Array:
+            if weights is None:
+                return array.mean(axis=0) / self.shards
+            return jnp.tensordot(weights / (len(array) * self.shards), array, axes=1)
+
+        return self.total(jax.tree.map(share, samples))
+
+    def mean_gradient(
+        self, objective: Callable, params: Any, samples: Any, live: Array | None = None
+    ) -> tuple[Any, Any]:
+        """See `Batch`."""
+        count, chunks, size = _cut(samples, self.model, _steps_each(samples))
+
+        def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
+            outputs = jax.vmap(objective, (None, 0))(params, chunk)
+            return jax.tree.map(
+                lambda x: jnp.where(counted, x.T, 0).T.sum(0) / (count * self.shards), outputs
+            )
+
+        gradient = jax.grad(share_of_mean, has_aux=True)
+        if chunks == 1:
+            return self.total(gradient(params, samples, True))
+
+        def chunk_gradient(index: Array) -> Any:
+            start = jnp.minimum(index * size, count - size)  # the last chunk may overlap the one before
+            chunk = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), samples)
+            return gradient(params, chunk, count % size == 0 or start + jnp.arange(size) >= index * size)
+
+        chunk_gradient = jax.jit(chunk_gradient)  # traced once, for its shapes and for the loop
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_gradient, jnp.int32(0)))
+        needed = chunks if live is None else jnp.minimum(largest(-(-live // size)), chunks)
+        return self.total(
+            jax.lax.fori_loop(
+                0,
+                needed,
+                lambda index, sums: jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index))),
+                zeros,
+            )
+        )
+
+    def total(self, tree: Any) -> Any:
+        """The sum over devices, in one exchange."""
+        if self.shards == 1:
+            return tree
+        flat, unravel = ravel_pytree(tree)
+        return unravel(jax.lax.psum(flat, AXIS))

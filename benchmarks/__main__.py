@@ -1,0 +1,42 @@
+"""One command for every benchmark. Each part prints a Markdown table; plots go to benchmarks/output."""
+
+import argparse
+
+from benchmarks import features, harness, returns, same_work, scaling, solving
+
+PARTS = {
+    "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.quick),
+    "random-work": lambda options: same_work.compare(same_work.drawn_at_random(options.draw), options.quick),
+    "solve": lambda options: solving.time_to_solve(options.quick),
+    "start-up": lambda options: solving.from_process_start(options.quick),
+    "scaling": lambda options: scaling.plot(options.quick),
+    "memory": lambda options: scaling.memory(options.quick),
+    "features": lambda options: features.table(options.quick),
+    "overhead": lambda options: features.overhead(options.quick),
+    "returns": lambda options: returns.table(options.only, options.quick),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but returns)"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="only check that it runs; the figures mean nothing"
+    )
+    parser.add_argument("--draw", type=int, default=2027, help="the seed that draws random-work's workloads")
+    parser.add_argument("--only", default="", help="for returns: environments whose id matches this pattern")
+    options = parser.parse_args()
+    for part in set(options.parts) - set(PARTS):
+        parser.error(f"unknown part {part!r}; choose from {', '.join(PARTS)}")
+    harness.OUTPUT.mkdir(exist_ok=True)
+    with harness.worker(all_cores=True) as call:
+        print(call(harness.machine))
+    for part in options.parts or [part for part in PARTS if part != "returns" or options.quick]:
+        print(f"\n## {part}")
+        PARTS[part](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Every method, model and feature, small and large."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks import contenders, harness
+
+_TILES = {"name": "TileCoding", "tilings": 8, "tiles": 8}
+_TRACES = {"name": "ActorCritic", "trace_decay": 0.8}
+# Environment, algorithm, model, and (environments, steps) for a small and a large run.
+_TRAINING: dict[str, tuple[Any, ...]] = {
+    "ActorCritic, MLP": ("CartPole-v1", "ActorCritic", "MLP", (1, 3e4), (2048, 1.5e6)),
+    "ActorCritic, MLP, traces": ("CartPole-v1", _TRACES, "MLP", (1, 3e4), (1024, 1e5)),
+    "Reinforce, MLP": ("CartPole-v1", "Reinforce", "MLP", (1, 5e4), (1024, 3e6)),
+    "A2C, MLP": ("CartPole-v1", "A2C", "MLP", (4, 2e5), (2048, 1.5e6)),
+    "PPO, MLP": ("CartPole-v1", "PPO", "MLP", (4, 1e5), (2048, 5e5)),
+    "ActorCritic, Tabular": ("FrozenLake-misc", "ActorCritic", "Tabular", (1, 2e5), (2048, 8e6)),
+    "ActorCritic, Linear": ("CartPole-v1", "ActorCritic", "Linear", (1, 2e5), (2048, 8e6)),
+    "ActorCritic, TileCoding": ("MountainCar-v0", "ActorCritic", _TILES, (1, 1e5), (2048, 5e6)),
+    "PPO, Conv": ("Breakout-MinAtar", "PPO", "Conv", (4, 5e3), (256, 2e4)),
+    "PPO, Recurrent": ("CartPole-v1", "PPO", "Recurrent", (4, 2e4), (512, 1e5)),
+}
+
+
+def table(quick: bool) -> None:
+    """Steps per second of training, then seconds for the rest."""
+    rounds = 1 if quick else 3
+    with harness.worker(all_cores=True) as call:
+        harness.heading("Training", "Few environments", "Steps/s", "Many environments", "Steps/s")
+        for name, (env, algorithm, model, *sizes) in list(_TRAINING.items())[: 1 if quick else None]:
+            cells = []
+            for num_envs, steps in sizes:
+                fields = {"env": env, "algorithm": algorithm, "model": model, "num_envs": num_envs}
+                cells += [num_envs, call(_training_rate, fields | {"total_steps": steps}, rounds)]
+            harness.row(name, *cells)
+        harness.heading("Call", "Small", "Seconds", "Large", "Seconds")
+        for name, (contender, unit, *sizes) in _CALLS.items():
+            cells = []
+            for size in [sizes[0]] * 2 if quick else sizes:
+                timing = call(harness.alone, functools.partial(contender, size), rounds)
+                cells += [f"{size:,} {unit}", f"{timing.median:.3f}"]
+            harness.row(name, *cells)
+
+
+def _training_rate(fields: dict[str, Any], rounds: int) -> str:
+    from ac_jax.storage.tables import from_table
+
+    run = contenders.ours(lambda: from_table(fields))
+    steps = run(1).metrics["steps"][-1]
+    return harness.rate(steps, harness.alone(lambda: lambda _: run(1), rounds).median)
+
+
+def _trained(num_envs: int = 256, updates: int = 2000) -> Any:
+    import ac_jax as ac
+
+    return contenders.ours(
+        lambda: ac.Config("CartPole-v1", num_envs=num_envs, total_steps=updates * num_envs)
+    )(0)
+
+
+def _evaluate(episodes: int) -> Callable:
+    import jax
+
+    import ac_jax as ac
+
+    result, key = _trained(), jax.random.key(0)
+    return lambda _: ac.evaluate(result.config, result.agent, key, episodes).returns.block_until_ready()
+
+
+def _act(batch: int) -> Callable:
+    import numpy as np
+
+    agent, observations = _trained().agent, np.zeros((batch, 4), np.float32)
+    return lambda _: [np.asarray(agent.act(observations)) for _ in range(100)]
+
+
+def _save_and_load(num_envs: int) -> Callable:
+    import ac_jax as ac
+
+    result = _trained(num_envs, updates=1)
+
+    def round_trip(_: int) -> None:
+        with tempfile.TemporaryDirectory() as directory:
+            ac.save(directory, result)
+            ac.load(directory)
+
+    return round_trip
+
+
+def _sweep(settings: int) -> Callable:
+    import jax
+
+    import ac_jax as ac
+
+    config = ac.Config("CartPole-v1", model=ac.Linear(), num_envs=4, total_steps=4000)
+    grid = {"algorithm.actor_step": ac.LogUniform(1e-3, 1)}
+    return lambda seed: ac.sweep(config, jax.random.key(seed), seeds=4, grid=grid, samples=settings).summary()
+
+
+_CALLS: dict[str, tuple[Any, ...]] = {
+    "evaluate, CartPole": (_evaluate, "episodes", 16, 4096),
+    "act, 100 calls": (_act, "observations", 1, 4096),
+    "save, then load": (_save_and_load, "environments", 256, 65_536),
+    "sweep and summary, 4 seeds of 4,000 steps": (_sweep, "settings", 4, 500),
+}
+
+
+def overhead(quick: bool) -> None:
+    """What the progress bar and checkpoints cost at their defaults. A run this short pays one save."""
+    steps = 4096 * (2 if quick else 10_000)
+    racers = [functools.partial(_watched, steps, watched) for watched in (False, True)]
+    plain, watched = harness.race(racers, rounds=1 if quick else 3)
+    harness.heading("Run", "Plain", "With progress and checkpoints", "Cost")
+    rates = (harness.rate(steps, timing.median) for timing in (plain, watched))
+    harness.row(f"One-step, CartPole, {steps:,} steps", *rates, f"{1 - plain.median / watched.median:.1%}")
+
+
+def _watched(steps: int, watched: bool) -> Callable:
+    import contextlib
+    import io
+
+    import jax
+
+    import ac_jax as ac
+
+    ac.use_all_cores()
+
+    def run(seed: int) -> None:
+        config = ac.Config(
+            "CartPole-v1", num_envs=4096, total_steps=steps if seed else 4096 * 100
+        )  # 0 compiles
+        with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stderr(io.StringIO()):
+            ac.train(config, jax.random.key(seed), progress=watched, directory=directory if watched else None)
+
+    return run
