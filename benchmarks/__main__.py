@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import features, harness, returns, same_work, scaling, solving
+from benchmarks import coverage, features, harness, returns, same_work, scaling, solving
 
 PARTS = {
     "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.quick),
@@ -13,6 +13,7 @@ PARTS = {
     "memory": lambda options: scaling.memory(options.quick),
     "features": lambda options: features.table(options.quick),
     "overhead": lambda options: features.overhead(options.quick),
+    "coverage": lambda options: coverage.table(options.quick),
     "returns": lambda options: returns.table(options.only, options.quick),
 }
 

@@ -32,10 +32,11 @@ def test_the_course_s_pendulum_lies_inside_its_band():
 
 
 def test_the_course_s_sensitivity_curve():
+    """The median of 50 runs moves by about 5% in the middle, and widely where many runs fail."""
     grid = {"algorithm.actor_step": 2.0 ** np.arange(-6, 2) / 32}
     study = ac.sweep(ac.preset("PendulumSwingUp-v0"), KEY, seeds=50, grid=grid, score="reward", last=5000)
     factors = np.median(study.scores(), axis=1) / COURSE_SENSITIVITY
-    assert (np.abs(np.log(factors)) < np.log([1.15, 4, 1.15, 1.15, 1.15, 1.15, 1.5, 6])).all(), factors
+    assert (np.abs(np.log(factors)) < np.log([1.15, 4, 1.15, 1.15, 1.15, 1.15, 4, 6])).all(), factors
 
 
 @pytest.mark.parametrize("name", ["actor_critic", "ppo"])

@@ -1,0 +1,67 @@
+"""Break the mathematics on purpose, one way at a time, in a copy: `python -m tests.mutations`."""
+
+import concurrent.futures
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.helpers import ROOT, finish, start_python
+
+ONLINE, REINFORCE = "test_against_numpy.py::test_actor_critic", "test_against_numpy.py::test_reinforce"
+ROLLOUTS, CORE = "test_against_numpy.py::test_rollout_methods", "test_core.py"
+# By file: the right text, the wrong text, and tests that must then fail.
+MUTATIONS = {
+    "core/updates.py": [
+        ("reward - average_reward", "reward + average_reward", CORE),
+        ("discount * next_value - value", "next_value - value", CORE),
+        ("stop_gradient(error) * value", "error * value", ONLINE),
+        ("stop_gradient(signal) *", "signal *", ONLINE),
+        ("+ stop_gradient(entropy)", "- stop_gradient(entropy)", ONLINE),
+        ("jnp.minimum(ratio", "jnp.maximum(ratio", CORE),
+    ],
+    "core/returns.py": [("reverse=True", "reverse=False", CORE)],
+    "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
+    "core/statistics.py": [(" - shift**2", "", CORE)],
+    "envs/task.py": [('split(info["final_observation"])', "split(observation)", ONLINE)],
+    "algorithms/base.py": [
+        ("jnp.where(step.terminated, 0.0", "jnp.where(step.truncated, 0.0", ONLINE),
+        ("jnp.where(step.terminated, 0.0", "jnp.where(step.ended, 0.0", ONLINE),
+        ("jax.tree.map(jnp.negative, direction)", "direction", "test_contract.py"),
+    ],
+    "algorithms/actor_critic.py": [
+        ("jnp.where(step.time == 0, 0.0, self.discount)", "self.discount", ONLINE),
+        ("jnp.where(step.time == 0, 0.0", "jnp.where(step.ended, 0.0", ONLINE),
+        ("gamma * self.trace_decay", "self.trace_decay", ONLINE),
+        ("self.discount**step.time", "self.discount ** (step.time + 1)", ONLINE),
+        ("step.next_observation, step.next_action", "step.next_observation, step.action", ONLINE),
+    ],
+    "algorithms/trajectories.py": [
+        ("jnp.where(trajectory.ended, 0.0", "jnp.where(trajectory.terminated, 0.0", ROLLOUTS),
+        ("trajectory.truncated.at[-1]", "trajectory.terminated.at[-1]", ROLLOUTS),
+        ("jnp.where(step.ended, agent.model.initial_memory(), memory)", "memory", "test_runs.py -k memory"),
+    ],
+    "algorithms/ppo.py": [("advantages + values,", "advantages,", ROLLOUTS)],
+    "algorithms/reinforce.py": [("padded * actor.mean()", "actor.mean()", REINFORCE)],
+    "training/batch.py": [("/ (count * self.shards)", "/ count", ONLINE)],
+    "models/agent.py": [(") * agent.reward_scale", ")", "test_exact_answers.py -k units")],
+}
+
+
+def caught(path, right, wrong, tests):
+    with tempfile.TemporaryDirectory() as copy:
+        for folder in ("ac_jax", "tests"):
+            shutil.copytree(ROOT / folder, Path(copy, folder))
+        source = Path(copy, "ac_jax", path)
+        assert source.read_text().count(right) == 1, f"{right!r} must occur once in {path}"
+        source.write_text(source.read_text().replace(right, wrong))
+        done = finish(start_python("-m", "pytest", "-xq", *f"tests/{tests}".split(), cwd=copy))
+    verdict = done.returncode == 1 and "AssertionError" in done.stdout
+    print("caught  " if verdict else "SURVIVED", f"{path}: {right} → {wrong}", flush=True)
+    return verdict
+
+
+if __name__ == "__main__":
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(caught, path, *row) for path, rows in MUTATIONS.items() for row in rows]
+    sys.exit(not all(job.result() for job in jobs))
