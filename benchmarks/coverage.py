@@ -16,5 +16,7 @@ def table(quick: bool) -> None:
     for name, scores in (("Normal scores", stats.norm()), ("Exponential scores", stats.expon())):
         truth = scores.expect(lb=scores.ppf(0.25), ub=scores.ppf(0.75), conditional=True)
         studies = (scores.rvs((10 if quick else 1500, seeds), random_state=1) for seeds in _SEEDS)
-        covered = (np.mean([low <= truth <= high for _, low, high in map(estimate, study)]) for study in studies)
+        covered = (
+            np.mean([low <= truth <= high for _, low, high in map(estimate, study)]) for study in studies
+        )
         harness.row(name, *(f"{share:.0%}" for share in covered))

@@ -37,7 +37,7 @@ def trained(method, task, steps):
         ({"center_rewards": True, "reward_step": 0.1}, {}),
         ({"trace_decay": 0.8, "actor_trace_decay": 0.5, "discount_actor": True, "entropy": 0.3}, EPISODIC),
         (AVERAGE | {"trace_decay": 0.7}, {"num_envs": 3}),
-        ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 256}),  # on two devices
+        ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 512}),  # on two devices
         ({}, EPISODIC | {"num_envs": 1027}),  # in chunks that overlap
         ({}, EPISODIC | {"num_envs": 1030}),  # both
     ],
@@ -61,7 +61,7 @@ def test_actor_critic(fields, task):
         (ac.A2C(rollout_steps=10, gae_lambda=0.7, **STEPS | {"entropy": 0.2}), EPISODIC | {"num_envs": 3}),
         (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 130}),
         (ac.PPO(rollout_steps=10, epochs=3, minibatches=1, clip=0.02, **STEPS | {"entropy": 0.2}), EPISODIC),
-        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 40}),
+        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 60}),
     ],
     ids=["a2c", "average a2c", "ppo", "average ppo"],
 )

@@ -15,7 +15,7 @@ PENDULUM = ["PendulumSwingUp-v0", "--total-steps", "2e3"]
 
 @pytest.fixture
 def command(monkeypatch, capsys):
-    monkeypatch.setattr(cli, "_start_jax", lambda: None)
+    monkeypatch.setattr(cli.startup, "start", lambda: None)
 
     def run(*arguments, code=0):
         assert cli.main(list(map(str, arguments))) == code

@@ -27,7 +27,7 @@ def test_the_budget_is_rounded_down_and_log_points_cut():
 @pytest.mark.parametrize(
     "config",
     [
-        SMALL.replace(num_envs=256),
+        SMALL.replace(num_envs=512),
         SMALL.replace(algorithm=ac.PPO(rollout_steps=4, epochs=1)),
         SMALL.replace(algorithm=ac.Reinforce(), num_envs=2, total_steps=20_000),
     ],
@@ -45,7 +45,7 @@ def test_watching_never_changes_what_is_learned(config, tmp_path, capsys):
 
 
 def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
-    config = SMALL.replace(num_envs=256, total_steps=2560)
+    config = SMALL.replace(num_envs=512, total_steps=5120)
     direct = ac.train(config, jax.random.key(7))
     assert placement.shard_count(config.plan()) == 2
     assert same_bits(ac.train(config, jax.random.PRNGKey(7)), direct)
@@ -66,7 +66,7 @@ def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
 
 
 def test_no_two_environments_of_two_seeds_share_a_stream():
-    config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=256, total_steps=2560)
+    config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=512, total_steps=5120)
     logs = [ac.train(config, jax.random.key(seed)).state.walkers.position.state["log"] for seed in (0, 1)]
     features = np.concatenate(logs)[:, :10, :2].reshape(-1, 2)
     assert len(np.unique(features, axis=0)) == len(features)

@@ -16,7 +16,7 @@ from tests.environments import Changed, match
 from tests.helpers import KEY, ROOT, assert_close, finish, keys, run_python, same_bits, start_python
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
-SMALL = ac.Config("CartPole-v1", model=ac.MLP((8,)), num_envs=256, total_steps=256_000, log_points=10)
+SMALL = ac.Config("CartPole-v1", model=ac.MLP((8,)), num_envs=512, total_steps=512_000, log_points=10)
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (50, 4)).astype(np.float32)
 
 
@@ -229,7 +229,7 @@ def test_a_run_and_a_study_stored_in_format_1_go_on(tmp_path):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--preset none --num-envs 256 --algorithm.trace-decay 0.5 --model.hidden 16 --total-steps 3e7",
+        "--preset none --num-envs 512 --algorithm.trace-decay 0.5 --model.hidden 16 --total-steps 3e7",
         "--preset none --algorithm PPO --total-steps 8e6",
         "--preset none --algorithm PPO --model Recurrent --model.memory-size 16 --total-steps 4e6",
     ],

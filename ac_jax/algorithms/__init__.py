@@ -8,4 +8,15 @@ from ac_jax.algorithms.ppo import PPO
 from ac_jax.algorithms.reinforce import Reinforce
 from ac_jax.algorithms.trajectories import RolloutAlgorithm
 
-__all__ = ["A2C", "PPO", "ActorCritic", "Algorithm", "Batch", "Experience", "Learner", "Reinforce", "RolloutAlgorithm", "moments"]
+__all__ = [
+    "A2C",
+    "PPO",
+    "ActorCritic",
+    "Algorithm",
+    "Batch",
+    "Experience",
+    "Learner",
+    "Reinforce",
+    "RolloutAlgorithm",
+    "moments",
+]

@@ -36,7 +36,7 @@ class Reinforce(Algorithm):
     discount_actor: bool = False
     entropy: NonNegative = 0.03
 
-    network_steps = Pair(1.5e-2, 5e-3)
+    network_steps = Pair(1e-2, 5e-3)
     whole_episodes = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:

@@ -12,7 +12,6 @@ from ac_jax.envs.spaces import UNBOUNDED, Space
 from ac_jax.envs.task import Task
 from ac_jax.models.base import Head, Model
 
-_GAIN = 0.01  # the first policy is nearly the same everywhere
 _REACH = 1.5  # of a scaled mean, where the bounds are ±1
 _IMPOSSIBLE = -1e30  # a preference whose probability is 0, while 0 × its logarithm stays finite
 _LOG_STD_RANGE = (-10.0, 5.0)  # keeps σ and 1/σ² far from overflow
@@ -26,7 +25,7 @@ class DiscreteActions(struct.PyTreeNode):
     @property
     def head(self) -> Head:
         """A preference for each action."""
-        return Head(self.space.size, _GAIN)
+        return Head(self.space.size)
 
     def policy(self, outputs: Array, model: Model) -> Policy:
         """Choices of unequal sizes are padded with impossible actions."""
@@ -57,7 +56,7 @@ class BoxActions(struct.PyTreeNode):
     @property
     def head(self) -> Head:
         """A mean and a log σ for each dimension."""
-        return Head(2 * self.space.size, _GAIN, spreads=self.space.size)
+        return Head(2 * self.space.size, spreads=self.space.size)
 
     def policy(self, outputs: Array, model: Model) -> Policy:
         """A scaled mean stays near the bounds: far past them all samples clip alike, and learning stops."""

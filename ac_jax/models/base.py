@@ -17,7 +17,6 @@ class Head(NamedTuple):
     """What a model's outputs are for."""
 
     outputs: int
-    gain: float = 1.0  # scales the last layer, in a model that starts at random
     spreads: int = 0  # how many of the last outputs are a Gaussian's log σ
 
 

@@ -16,6 +16,9 @@ from ac_jax.models.base import Head, Memory, Model
 from ac_jax.models.layers import Activation, Dense, activate, gru, patches
 from ac_jax.settings import Count, Fraction, Widths
 
+# The first policy and the first values are nearly flat. A random slope in the values would steer the actor.
+_HEAD_GAIN = 0.01
+
 
 class NeuralModel(Model):
     """A model whose `features` are computed by flax layers."""
@@ -27,7 +30,7 @@ class NeuralModel(Model):
         raise NotImplementedError
 
     def init(self, key: Array, space: Space, head: Head) -> Params:
-        network = _Network(head.outputs - head.spreads, head.spreads, head.gain)
+        network = _Network(head.outputs - head.spreads, head.spreads)
         return network.init(key, self, space, space.zeros(), self.initial_memory())["params"]
 
     def apply(
@@ -41,12 +44,11 @@ class NeuralModel(Model):
 class _Network(nn.Module):
     outputs: int
     spreads: int
-    gain: float = 1.0
 
     @nn.compact
     def __call__(self, model: NeuralModel, *inputs: Any) -> tuple[Array, Memory]:
         features, memory = model.features(*inputs)
-        outputs = Dense(self.outputs, self.gain, name="head")(features)
+        outputs = Dense(self.outputs, _HEAD_GAIN, name="head")(features)
         if self.spreads:  # the same in every state: a σ that the network computes collapses easily
             outputs = jnp.append(outputs, self.param("log_std", nn.initializers.zeros, (self.spreads,)))
         return outputs, memory

@@ -120,7 +120,8 @@ def _lay_out_axis(axes: Any, values: list) -> list[float]:
     if numeric and 0 < 8 * min(values) <= max(values):
         axes.set_xscale("log")
     if len(values) <= _MOST_TICKS or not numeric:
-        axes.set_xticks(positions, _labels(values), fontsize="small")
+        slant = {"rotation": 30, "ha": "right"} if sum(map(len, _labels(values))) > 40 else {}
+        axes.set_xticks(positions, _labels(values), fontsize="small", **slant)
         axes.minorticks_off()
     if not numeric:
         axes.set_xlim(-0.5, len(values) - 0.5)

@@ -13,8 +13,7 @@ from ac_jax.errors import ConfigError
 from ac_jax.training.plan import Plan
 
 AXIS = "devices"
-# Below this many steps on each device between two exchanges, the exchange costs more than it saves.
-_LEAST_CPU_SHARE, _LEAST_ACCELERATOR_SHARE = 128, 16_384
+_LEAST_ACCELERATOR_SHARE = 16_384
 
 
 def on_cpu() -> bool:
@@ -48,7 +47,8 @@ def mesh(devices: Sequence[Any]) -> Mesh:
 
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
-    least = _LEAST_CPU_SHARE if on_cpu() else _LEAST_ACCELERATOR_SHARE
+    # With fewer steps on each device between two exchanges, the exchange costs more than it saves.
+    least = plan.model.chunk_steps // 2 if on_cpu() else _LEAST_ACCELERATOR_SHARE
     for shards in range(len(free_devices()), 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
             share, left_over = divmod(plan.num_envs, shards)
