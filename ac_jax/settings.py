@@ -97,7 +97,8 @@ class Settings:
     @functools.cache
     def field_types(cls) -> dict[str, Any]:
         """Each field's annotation, by name."""
-        return {field.name: field.type for field in dataclasses.fields(cls)}
+        annotations = typing.get_type_hints(cls, include_extras=True)
+        return {field.name: annotations[field.name] for field in dataclasses.fields(cls)}
 
     def _lay_out(self) -> Iterator[_Layout]:
         for name in self.field_types():

@@ -43,9 +43,14 @@ class SlicedRun:
     def finish(self, progress: bool | None, after_slice: Callable[[], None] = lambda: None) -> Result:
         """Run slices that take about half a second each."""
         plan, shards = self.plan, placement.shard_count(self.plan)
-        state, ticks = _placed(self.result.state, shards), max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
+        shardings = loop.shardings(plan, shards) if shards > 1 else None
+        # Placed as each slice leaves it, so that the first call is like all the others.
+        state, ticks = (
+            jax.device_put(self.result.state, shardings),
+            max(_FIRST_SLICE_STEPS // plan.tick_steps, 1),
+        )
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
-        advance, seconds = _advance(shards, plan.model.sparse), 0.0
+        advance, seconds = _advance(shards, plan.model.sparse, shardings), 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
             advance(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
             bar.unpause()
@@ -115,15 +120,6 @@ def _initial_state() -> Callable:
 
 
 @functools.cache
-def _advance(shards: int, sparse: bool) -> Callable:
-    return placement.compiled(functools.partial(loop.advance, shards=shards), shards, sparse)
-
-
-def _placed(state: loop.State, shards: int) -> loop.State:
-    """Where the compiled slice leaves its output, so that the first call is like all the others."""
-    if shards == 1:
-        return state
-    mesh = placement.mesh(jax.local_devices()[:shards])
-    return jax.device_put(
-        state, jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), loop.partition_specs())
-    )
+def _advance(shards: int, sparse: bool, shardings: Any) -> Callable:
+    advance = functools.partial(loop.advance, shards=shards)
+    return placement.compiled(advance, shards, sparse, out_shardings=shardings)

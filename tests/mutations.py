@@ -43,7 +43,7 @@ MUTATIONS = {
     ],
     "algorithms/ppo.py": [("advantages + values,", "advantages,", ROLLOUTS)],
     "algorithms/reinforce.py": [("padded * actor.mean()", "actor.mean()", REINFORCE)],
-    "training/batch.py": [("/ (count * self.shards)", "/ count", ONLINE)],
+    "training/batch.py": [("count / self._share * self.plan.num_envs", "count", ONLINE)],
     "models/agent.py": [(") * agent.reward_scale", ")", "test_exact_answers.py -k units")],
 }
 

@@ -38,8 +38,9 @@ def trained(method, task, steps):
         ({"trace_decay": 0.8, "actor_trace_decay": 0.5, "discount_actor": True, "entropy": 0.3}, EPISODIC),
         (AVERAGE | {"trace_decay": 0.7}, {"num_envs": 3}),
         ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 512}),  # on two devices
-        ({}, EPISODIC | {"num_envs": 1027}),  # in chunks that overlap
-        ({}, EPISODIC | {"num_envs": 1030}),  # both
+        (AVERAGE | {"trace_decay": 0.5}, {"num_envs": 513}),  # with a spare environment
+        ({}, EPISODIC | {"num_envs": 1030}),  # in chunks that overlap
+        (AVERAGE, {"num_envs": 1029}),
     ],
     ids=str,
 )
@@ -59,9 +60,9 @@ def test_actor_critic(fields, task):
     ("method", "task"),
     [
         (ac.A2C(rollout_steps=10, gae_lambda=0.7, **STEPS | {"entropy": 0.2}), EPISODIC | {"num_envs": 3}),
-        (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 130}),
+        (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 131}),
         (ac.PPO(rollout_steps=10, epochs=3, minibatches=1, clip=0.02, **STEPS | {"entropy": 0.2}), EPISODIC),
-        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 60}),
+        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 61}),
     ],
     ids=["a2c", "average a2c", "ppo", "average ppo"],
 )
@@ -79,7 +80,7 @@ def test_ppo_uses_each_sample_once_an_epoch():
 
 
 @pytest.mark.parametrize(
-    ("fields", "num_envs"), [({"baseline": False}, 1), ({"discount_actor": True}, 3), ({}, 300)], ids=str
+    ("fields", "num_envs"), [({"baseline": False}, 1), ({"discount_actor": True}, 3), ({}, 301)], ids=str
 )
 def test_reinforce(fields, num_envs):
     method = ac.Reinforce(**STEPS | {"actor_step": 0.05} | fields)

@@ -1,3 +1,5 @@
+import collections
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
 import ac_jax as ac
 from ac_jax.core.random import fast_key
+from ac_jax.envs import spaces
 from ac_jax.envs.task import Task
 from tests import oracles
 from tests.environments import Changed, match
@@ -113,6 +116,12 @@ def test_wrappers_and_environments_that_need_threefry_train():
     assert ac.train(ac.Config(env, total_steps=6400, log_points=1), KEY).metrics["reward"][
         0
     ] == pytest.approx(3.7, abs=0.35)
+
+
+def test_a_dict_space_may_describe_a_named_tuple():
+    declared = match("dict").observation_space(None)
+    example = collections.namedtuple("Observation", ["rest", "cue"])(np.zeros(2), np.int32(0))
+    assert spaces.observation_space(declared, example).parts == (spaces.Part((2,)), spaces.Part((), 2))
 
 
 @pytest.mark.slow

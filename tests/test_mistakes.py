@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 import pytest
 from gymnax.environments import spaces
 
@@ -37,7 +38,8 @@ MISTAKES = {
     "gamma=2.0": lambda: ac.ActorCritic(gamma=np.array([0.5, 2.0])),
     "actor_step=-0.1": lambda: ac.PPO(actor_step=-0.1),
     "critic_step=nan": lambda: ac.A2C(critic_step=float("nan")),
-    "optimizer='adamw'": lambda: ac.A2C(optimizer="adamw"),
+    "did you mean 'adam'": lambda: ac.A2C(optimizer="adamw"),
+    "uncalled": lambda: ac.Reinforce(optimizer=optax.adam(0.1)),
     "num_envs=0": lambda: ac.Config(CARTPOLE, num_envs=0),
     "num_envs=2.5": lambda: ac.Config(CARTPOLE, num_envs=2.5),
     "less than one update": lambda: ac.Config(CARTPOLE, total_steps=63),

@@ -27,7 +27,7 @@ def test_the_budget_is_rounded_down_and_log_points_cut():
 @pytest.mark.parametrize(
     "config",
     [
-        SMALL.replace(num_envs=512),
+        SMALL.replace(num_envs=513),
         SMALL.replace(algorithm=ac.PPO(rollout_steps=4, epochs=1)),
         SMALL.replace(algorithm=ac.Reinforce(), num_envs=2, total_steps=20_000),
     ],
@@ -45,7 +45,7 @@ def test_watching_never_changes_what_is_learned(config, tmp_path, capsys):
 
 
 def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
-    config = SMALL.replace(num_envs=512, total_steps=5120)
+    config = SMALL.replace(num_envs=513, total_steps=5130)
     direct = ac.train(config, jax.random.key(7))
     assert placement.shard_count(config.plan()) == 2
     assert same_bits(ac.train(config, jax.random.PRNGKey(7)), direct)

@@ -8,7 +8,7 @@ w ← w + αʷ δ zʷ
 θ ← θ + αᶿ δ zᶿ
 """
 
-import functools
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -42,9 +42,9 @@ class ActorCritic(Algorithm):
     trace_decay: Fraction | None = None
     actor_trace_decay: Fraction | None = None
     reward_step: Fraction = 0.01
-    entropy: NonNegative = 0.05
+    entropy: NonNegative = 0.1
 
-    network_steps = Pair(1e-3, 1.5e-3)
+    network_steps = Pair(6e-4, 3e-3)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
         """z ← 0, for each environment."""
@@ -55,33 +55,30 @@ class ActorCritic(Algorithm):
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """The box above, averaged over the environments."""
-        steps = jax.tree.map(lambda array: array[:, 0], rollout)
+        agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
         if self.trace_decay is None:
-            learner, errors = self.ascend(
-                learner, functools.partial(self._one_step, learner.agent), steps, batch
+            learner, errors = self.ascend(learner, partial(self._one_step, agent), steps, batch)
+        else:
+            delta, traces = jax.vmap(partial(self._trace, agent))(steps, learner.traces)
+            # One mean gives δz, δ and δ².
+            direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
+            learner = self.move(
+                learner._replace(traces=traces), direction, self.step_sizes(batch.remaining())
             )
-            return self.record_errors(learner, errors, batch)
-        delta, traces = jax.vmap(functools.partial(self._trace, learner.agent))(steps, learner.traces)
-        direction, mean_error, squared_error = batch.mean(
-            (traces, jnp.ones_like(delta), delta), weights=delta
-        )
-        learner = self.move(learner._replace(traces=traces), direction, self.step_sizes(batch.remaining()))
-        return self.record_errors(learner, (mean_error, squared_error), batch)
+        return self.record_errors(learner, errors, batch)
 
     def _one_step(self, agent: Agent, params: Pair, step: Experience) -> tuple[Array, Array, Any]:
         """With λ = 0 the traces are the gradients, so none need be stored."""
         value = self._value(agent, params.critic, step.observation, step.action)
         delta = self._delta(agent, step, value)
         signal = {"td_error": delta, "no_baseline": delta + value, "action_value": value}[self.estimator]
-        policy = agent.actor(params.actor, step.observation)[0]
-        actor = self._weight(step) * core.actor_objective(
-            policy, step.action, signal, self.entropy * abs(delta)
-        )
-        return actor, core.critic_objective(value, delta), moments(delta)
+        policy, _ = agent.actor(params.actor, step.observation)
+        actor = core.actor_objective(policy, step.action, signal, self.entropy * abs(delta))
+        return self._weight(step) * actor, core.critic_objective(value, delta), moments(delta)
 
     def _trace(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
         """δ and the new traces. They are cleared as an episode begins, after the last one's final update."""
-        critic = functools.partial(self._value, agent)
+        critic = partial(self._value, agent)
         value, value_gradient = jax.value_and_grad(critic)(agent.params.critic, step.observation, step.action)
         delta = self._delta(agent, step, value)
         score = core.log_policy_gradient(
@@ -127,8 +124,7 @@ class ActorCritic(Algorithm):
             raise ConfigError(
                 "ActorCritic cannot train Recurrent, one step at a time: use A2C, PPO or Reinforce"
             )
-        if self.action_values and (
-            len(task.interface.actions.parts) > 1 or not task.interface.actions.discrete
-        ):
+        actions = task.interface.actions
+        if self.action_values and not (actions.discrete and len(actions.parts) == 1):
             raise ConfigError("ActorCritic's estimator='action_value' needs one Discrete action space")
         return num_envs

@@ -11,7 +11,7 @@ from jax import Array
 from ac_jax import core
 from ac_jax.algorithms.interface import Batch, Experience, Learner
 from ac_jax.envs.task import Task
-from ac_jax.errors import ConfigError
+from ac_jax.errors import ConfigError, unknown
 from ac_jax.models.agent import Agent, Pair
 from ac_jax.models.base import Model
 from ac_jax.settings import Fraction, NonNegative, Positive, Settings
@@ -45,7 +45,7 @@ class Algorithm(Settings):
     reward_step: Fraction = 0.1
     anneal: bool = True
     entropy: NonNegative = 0.01
-    optimizer: Literal["adam", "sgd", "stream"] | Callable = "adam"
+    optimizer: Any = "adam"
     max_gradient_norm: Positive | None = None
 
     opaque = ("optimizer",)
@@ -87,6 +87,12 @@ class Algorithm(Settings):
         return 1.0 if self.objective == "average_reward" else self.gamma
 
     def check(self) -> None:
+        if isinstance(self.optimizer, str) and self.optimizer not in _OPTIMIZERS:
+            raise unknown("optimizer", self.optimizer, _OPTIMIZERS)
+        if not isinstance(self.optimizer, str) and not callable(self.optimizer):
+            raise ConfigError(
+                "optimizer must be a name, or a function of the step size: optax.adam, uncalled"
+            )
         undiscounted = isinstance(self.gamma, float) and self.gamma == 1
         if self.center_rewards and self.objective == "discounted" and undiscounted:
             raise ConfigError("center_rewards with gamma=1 is objective='average_reward': use that")

@@ -22,7 +22,7 @@ class Experience(NamedTuple):
     memory: Pair  # before this step
     next_memory: Pair
     next_action: Array | None  # A′, for an action-value critic
-    valid: Array  # False for the padding after a whole episode
+    valid: Array  # False for padding, which is all zeros
 
     @property
     def ended(self) -> Array:
@@ -52,13 +52,13 @@ class Batch(Protocol):
     def map(self, function: Callable, samples: Any) -> Any:
         """`jax.vmap(function)(samples)`."""
 
-    def mean(self, samples: Any, weights: Array | None = None) -> Any:
-        """Each leaf's mean over its first axis, with each sample times its weight."""
+    def mean(self, per_environment: Any, weights: Array | None = None) -> Any:
+        """Each leaf's mean over the environments, its first axis, with each times its weight."""
 
     def mean_gradient(
         self, objective: Callable, params: Any, samples: Any, live: Array | None = None
     ) -> tuple[Any, Any]:
         """The means of the gradient and of the extras, where `objective(params, sample)` gives both.
 
-        Samples after the first `live` must contribute zeros, and may be skipped.
+        The samples must include their `Experience`. Those after the first `live` must give zeros.
         """

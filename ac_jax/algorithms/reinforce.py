@@ -72,5 +72,6 @@ class Reinforce(Algorithm):
         return task.longest_episode
 
     def check(self) -> None:
+        super().check()
         if self.centred:
             raise ConfigError("Reinforce needs episodes: it takes neither average_reward nor center_rewards")

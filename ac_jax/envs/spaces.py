@@ -100,7 +100,7 @@ def plain_dicts(tree: Any) -> Any:
 def observation_space(declared: Any, example: Any) -> Space:
     """Shapes come from a real observation, since some environments declare them wrongly."""
     arrays, structure = jax.tree.flatten(plain_dicts(example))
-    members = jax.tree.leaves(_members(declared))
+    members = _members_in_order(declared, structure)
     if len(members) != len(arrays):
         raise ConfigError(f"reset gives {len(arrays)} arrays, but the observation space has {len(members)}")
     for member in members:
@@ -124,13 +124,24 @@ def action_space(declared: Any) -> Space:
 
 def bounds(declared: Any, space: Space) -> tuple[Array, Array]:
     """The lowest and highest value of each number in a space of Boxes, as two vectors."""
-    pairs = list(zip(jax.tree.leaves(_members(declared)), space.parts, strict=True))
+    pairs = list(zip(_members_in_order(declared, space.structure), space.parts, strict=True))
 
     def vector(side: str) -> Array:
         sides = [jnp.full(part.shape, getattr(member, side), np.float32) for member, part in pairs]
         return space.vector(sides)
 
     return vector("low"), vector("high")
+
+
+def _members_in_order(declared: Any, structure: Any) -> list[Any]:
+    """One for each leaf of an element. A Dict space may describe a dataclass, whose order differs."""
+
+    def by_name(tree: Any) -> dict[str, Any]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+    members, names = by_name(_members(declared)), by_name(structure.unflatten(range(structure.num_leaves)))
+    return [members[name] for name in (names if names.keys() == members.keys() else members)]
 
 
 def _members(space: Any) -> Any:

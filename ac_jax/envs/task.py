@@ -143,13 +143,13 @@ _INTERFACES: dict[Any, Interface] = {}
 
 
 def _inspect(question: _Question) -> Interface:
-    structure = jax.tree.structure(question)
-    if structure not in _INTERFACES:
+    form = jax.tree.structure(question), tuple(map(np.shape, jax.tree.leaves(question)))
+    if form not in _INTERFACES:
         try:
-            _INTERFACES[structure] = _trace(question.env, question.params, needs_threefry=False)
+            _INTERFACES[form] = _trace(question.env, question.params, needs_threefry=False)
         except (NotImplementedError, TypeError):  # it draws from poisson, or handles raw keys
-            _INTERFACES[structure] = _trace(question.env, question.params, needs_threefry=True)
-    return _INTERFACES[structure]
+            _INTERFACES[form] = _trace(question.env, question.params, needs_threefry=True)
+    return _INTERFACES[form]
 
 
 def _trace(env: Any, params: Any, needs_threefry: bool) -> Interface:

@@ -68,10 +68,8 @@ class Config(Settings):
     def plan(self) -> Plan:
         """This config with every default filled in, as the loop reads it."""
         task = self.task()
-        space = task.interface.observations
         model = FlaxModel(self.model) if isinstance(self.model, nn.Module) else self.model
-        if model is None:
-            model = Conv() if len(space.parts[0].shape) == 3 and Conv().fits(space) else MLP()
+        model = _default_model(task) if model is None else model
         return Plan.create(
             task,
             self.algorithm.with_default_steps(model, task),
@@ -82,6 +80,14 @@ class Config(Settings):
             total_steps=self.total_steps,
             log_points=self.log_points,
         )
+
+
+def _default_model(task: Task) -> Model:
+    space = task.interface.observations
+    if len(space.parts[0].shape) == 3 and Conv().fits(space):
+        return Conv()
+    # Continuous control needs a sharper critic than plain tanh layers learn in time.
+    return MLP() if task.interface.actions.discrete else MLP(activation="relu", layer_norm=True)
 
 
 def _typed_params(env: Any, given: Any) -> Any:

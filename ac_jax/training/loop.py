@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from ac_jax.algorithms import Experience, Learner
+from ac_jax.algorithms import Learner
 from ac_jax.core.random import fast_key
 from ac_jax.envs.task import without_weak_types
 from ac_jax.models.agent import Agent
@@ -16,7 +16,7 @@ from ac_jax.training import faults, metrics, normalization, placement
 from ac_jax.training.batch import DeviceBatch, chunked_map
 from ac_jax.training.faults import Fault
 from ac_jax.training.plan import Plan
-from ac_jax.training.rollout import Notes, Walker, new_walker, roll_out
+from ac_jax.training.rollout import Walker, new_walker, roll_out
 
 _FOR_START, _FOR_UPDATES = 0, 1
 
@@ -32,15 +32,20 @@ class State(NamedTuple):
     fault: Fault
 
 
+# Each device has its own environments and their traces, and a copy of all the rest.
+_COPIED: Any = PartitionSpec()
+_SPLIT: Any = PartitionSpec(placement.AXIS)
+_SPECS = State(Learner(_COPIED, _COPIED, _COPIED, _SPLIT), _SPLIT, _COPIED, _COPIED, _COPIED, _COPIED)
+
+
 def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
     """Reset the environments, and make an agent or take over the weights and statistics of `start`."""
     agent_key, reset_key, action_key = jax.random.split(fast_key(key, _FOR_START), 3)
     positions = jax.vmap(plan.task.reset)(jax.random.split(reset_key, plan.num_envs))
     agent = plan.new_agent(agent_key, [part[0] for part in positions.observation])
     if start is None:
-        agent = normalization.with_observations(
-            agent, normalization.observation_sums(agent, positions.observation, True), plan.num_envs
-        )
+        sums = normalization.observation_sums(agent, positions.observation, True)
+        agent = normalization.with_observations(agent, sums, plan.num_envs)
     else:
         agent = agent.inheriting(start, keep_average_reward=plan.algorithm.centred)
     walkers = jax.vmap(new_walker, (None, 0, 0))(
@@ -53,18 +58,20 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
 
 def advance(plan: Plan, state: State, stop: Array | None = None, shards: int = 1) -> State:
     """Run to the end, or until the clock reaches `stop`. Where it pauses never changes the result."""
-    run = functools.partial(_advance_shard, shards=shards)
-    if shards > 1:
-        specs = partition_specs()
-        in_specs = (PartitionSpec(), specs, PartitionSpec())
-        run = jax.shard_map(
-            run,
-            mesh=placement.mesh(jax.local_devices()[:shards]),
-            in_specs=in_specs,
-            out_specs=specs,
-            check_vma=False,
-        )
-    return run(plan, state, stop)
+    if shards == 1:
+        return _advance_shard(plan, state, stop)
+    # Spare environments fill up the last device's share. They count for nothing, and are dropped again.
+    numbers = jnp.arange(plan.num_envs + -plan.num_envs % shards) % plan.num_envs
+    run = jax.shard_map(
+        functools.partial(_advance_shard, shards=shards),
+        mesh=placement.mesh(jax.local_devices()[:shards]),
+        in_specs=(_COPIED, _SPECS, _COPIED),
+        out_specs=_SPECS,
+        check_vma=False,
+    )
+    if len(numbers) == plan.num_envs:
+        return run(plan, state, stop)
+    return _environments(run(plan, _environments(state, numbers), stop), numbers[: plan.num_envs])
 
 
 @functools.partial(jax.jit, static_argnames="shards")
@@ -73,14 +80,20 @@ def whole_run(plan: Plan, key: Array, start: Agent | None, shards: int = 1) -> S
     return advance(plan, initial_state(plan, key, start), shards=shards)
 
 
-def partition_specs() -> Any:
-    """Each device has its own environments and their traces, and a copy of all the rest."""
-    copied: Any = PartitionSpec()
-    split: Any = PartitionSpec(placement.AXIS)
-    return State(Learner(copied, copied, copied, split), split, copied, copied, copied, copied)
+def shardings(plan: Plan, shards: int) -> Any:
+    """Where a state should lie between two calls of `advance`."""
+    mesh = placement.mesh(jax.local_devices()[:shards])
+    return jax.tree.map(
+        lambda spec: jax.NamedSharding(mesh, spec), _COPIED if plan.num_envs % shards else _SPECS
+    )
 
 
-def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int) -> State:
+def _environments(state: State, numbers: Array) -> State:
+    walkers, traces = jax.tree.map(lambda array: array[numbers], (state.walkers, state.learner.traces))
+    return state._replace(walkers=walkers, learner=state.learner._replace(traces=traces))
+
+
+def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int = 1) -> State:
     deadlines = plan.deadlines
 
     def run_window(index: Array, state: State) -> State:
@@ -101,46 +114,37 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int) ->
 
 def _iterate(plan: Plan, state: State, shards: int) -> State:
     """One rollout and one update. Keys come from the clock and each environment's number."""
-    agent, algorithm = state.learner.agent, plan.algorithm
-    acting_key, learning_key = jax.random.split(
-        jax.random.fold_in(fast_key(state.key, _FOR_UPDATES), state.clock)
-    )
-    shard, share = jax.lax.axis_index(placement.AXIS) if shards > 1 else 0, plan.num_envs // shards
-    last_tick = plan.deadlines[-1] - 1
-    batch = DeviceBatch(jax.random.fold_in(learning_key, shard), state.clock, last_tick, shards, plan.model)
+    key = jax.random.fold_in(fast_key(state.key, _FOR_UPDATES), state.clock)
+    acting_key, learning_key = jax.random.split(key)
+    batch, agent = DeviceBatch(plan, shards, state.clock, learning_key), state.learner.agent
 
     def act(environment: tuple[Walker, Array]) -> Any:
-        return roll_out(plan, agent, environment[0], jax.random.fold_in(acting_key, environment[1]))
+        walker, number = environment
+        return roll_out(plan, agent, walker, jax.random.fold_in(acting_key, number))
 
-    walkers, (rollout, notes) = chunked_map(
-        act, (state.walkers, shard * share + jnp.arange(share)), plan.model
+    walkers, records = chunked_map(act, (state.walkers, batch.numbers), plan.model)
+    rollout, notes = batch.without_spares(records)
+    valid = rollout.valid if plan.algorithm.whole_episodes or batch.has_spares else True
+    totals, evidence, observations, returns = batch.total(
+        (
+            metrics.tally(rollout, notes),
+            faults.evidence(rollout, must_not_terminate=plan.algorithm.centred),
+            normalization.observation_sums(agent, rollout.observation, valid),
+            normalization.deviation_sums(agent.return_moments, notes.discounted_return, valid),
+        )
     )
-    totals, evidence, observations, returns = batch.total(_sums(plan, agent, rollout, notes))
 
     agent = normalization.with_returns(agent, returns, totals.steps)
     rollout = rollout._replace(reward=rollout.reward / agent.reward_scale)
-    learner = algorithm.update(state.learner._replace(agent=agent), rollout, batch)
+    learner = plan.algorithm.update(state.learner._replace(agent=agent), rollout, batch)
     # Only now, so that the update saw the observations as the acting policy did.
-    learner = learner._replace(
-        agent=normalization.with_observations(learner.agent, observations, totals.steps)
-    )
+    agent = normalization.with_observations(learner.agent, observations, totals.steps)
 
     totals = totals._replace(
         squared_error=totals.steps * learner.squared_error * agent.reward_scale**2,
-        average_reward=totals.steps * learner.agent.average_reward * agent.reward_scale,
+        average_reward=totals.steps * agent.average_reward * agent.reward_scale,
     )
-    clock = state.clock + (totals.steps.astype(int) if algorithm.whole_episodes else 1)
+    clock = state.clock + (totals.steps.astype(int) if plan.algorithm.whole_episodes else 1)
     symptoms = [number != 0 for number in (*evidence, faults.poison(learner.squared_error))]
     history, fault = metrics.accumulate(state.history, totals), state.fault.unless_earlier(1, symptoms, clock)
-    return State(learner, walkers, state.key, clock, history, fault)
-
-
-def _sums(plan: Plan, agent: Agent, rollout: Experience, notes: Notes) -> Any:
-    """All that must be added up over the devices before an update."""
-    valid = rollout.valid if plan.algorithm.whole_episodes else True
-    return (
-        metrics.tally(rollout, notes),
-        faults.evidence(rollout, must_not_terminate=plan.algorithm.centred),
-        normalization.observation_sums(agent, rollout.observation, valid),
-        normalization.deviation_sums(agent.return_moments, notes.discounted_return, valid),
-    )
+    return State(learner._replace(agent=agent), walkers, state.key, clock, history, fault)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiled(function: Callable, devices: int = 1, sparse: bool = False, runs_once: bool = False) -> Callable:
+def compiled(
+    function: Callable, devices: int = 1, sparse: bool = False, runs_once: bool = False, **jit: Any
+) -> Callable:
     """`jax.jit` for a call from the top level, which alone may carry compiler options."""
     options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
@@ -32,7 +35,7 @@ def compiled(function: Callable, devices: int = 1, sparse: bool = False, runs_on
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if sparse:  # a sum that goes to a library cannot fuse with the gather before it
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return jax.jit(function, compiler_options=options if on_cpu() else {})
+    return jax.jit(function, compiler_options=options if on_cpu() else {}, **jit)
 
 
 def free_devices() -> list[Any]:
@@ -51,8 +54,11 @@ def shard_count(plan: Plan) -> int:
     least = plan.model.chunk_steps // 2 if on_cpu() else _LEAST_ACCELERATOR_SHARE
     for shards in range(len(free_devices()), 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
-            share, left_over = divmod(plan.num_envs, shards)
-            if not left_over and plan.algorithm.steps_per_gradient(plan.task, plan.model, share) >= least:
+            share = math.ceil(plan.num_envs / shards)
+            if (
+                shards <= plan.num_envs
+                and plan.algorithm.steps_per_gradient(plan.task, plan.model, share) >= least
+            ):
                 return shards
     return 1
 
