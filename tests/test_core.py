@@ -172,3 +172,13 @@ def test_matmul_has_the_derivatives_of_the_plain_product(inputs, outputs):
         )
 
     assert_close(jax.jit(lambda: derivatives(matmul))(), jax.jit(lambda: derivatives(jnp.matmul))())
+
+
+def test_a_long_chain_of_derived_keys_compiles():
+    def draw(words):
+        key = fast_key(words)
+        for _ in range(30):
+            key, _ = jax.random.split(key)
+        return jax.random.normal(key, (4096,))
+
+    assert jax.jit(draw)(KEY).std() == pytest.approx(1, abs=0.05)

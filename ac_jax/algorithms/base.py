@@ -166,10 +166,7 @@ class Algorithm(Settings):
         return step * remaining if self.anneal else step
 
     def _optimizer(self, step: Any) -> optax.GradientTransformation:
-        if isinstance(self.optimizer, str):
-            optimizer = optax.flatten(_OPTIMIZERS[self.optimizer](step))  # one kernel, not one a layer
-        else:
-            optimizer = self.optimizer(step)
+        optimizer = (_OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer)(step)
         if self.max_gradient_norm is None:
             return optimizer
         return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optimizer)

@@ -40,7 +40,8 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 
 def _fold_in(key: Array, data: Array) -> Array:
-    return jnp.stack(_scramble(key, data.astype(np.uint32), _FOR_KEYS), axis=-1)
+    # Without the barrier, XLA fuses a whole chain of derived keys, in time exponential in its length.
+    return jax.lax.optimization_barrier(jnp.stack(_scramble(key, data.astype(np.uint32), _FOR_KEYS), axis=-1))
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:

@@ -29,6 +29,12 @@ def _rows(array: Array) -> Array:
     return array.reshape(-1, array.shape[-1])
 
 
+def _input_gradient(cotangent: Array, inputs: Any, weights: Array) -> Array:
+    if len(_rows(cotangent)) == 1:  # as a matrix times a vector, the weights need no transposing
+        return (weights @ cotangent.ravel()).reshape(inputs.aval.shape)
+    return _product(cotangent, weights.T)
+
+
 def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
     inputs, cotangent = _rows(inputs), _rows(cotangent)
     if jax.default_backend() != "cpu" or len(inputs) == 1:
@@ -52,6 +58,6 @@ mlir.register_lowering(_matmul, mlir.lower_fun(_product, multiple_results=False)
 batching.primitive_batchers[_matmul] = _batched
 ad.defbilinear(
     _matmul,
-    lambda cotangent, inputs, weights: _product(cotangent, weights.T),
+    _input_gradient,
     _weight_gradient,
 )

@@ -30,9 +30,10 @@ def compiled(
         "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
     }
     if devices > 1:  # no core is free to help with a kernel
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
     if sparse:  # a sum that goes to a library cannot fuse with the gather before it
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return jax.jit(function, compiler_options=options if on_cpu() else {}, **jit)
