@@ -39,8 +39,8 @@ def trained(method, task, steps):
         (AVERAGE | {"trace_decay": 0.7}, {"num_envs": 3}),
         ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 512}),  # on two devices
         (AVERAGE | {"trace_decay": 0.5}, {"num_envs": 513}),  # with a spare environment
-        ({}, EPISODIC | {"num_envs": 1030}),  # in chunks that overlap
-        (AVERAGE, {"num_envs": 1029}),
+        ({}, EPISODIC | {"num_envs": 2054}),  # in chunks that overlap
+        (AVERAGE, {"num_envs": 2053}),
     ],
     ids=str,
 )
@@ -60,7 +60,7 @@ def test_actor_critic(fields, task):
     ("method", "task"),
     [
         (ac.A2C(rollout_steps=10, gae_lambda=0.7, **STEPS | {"entropy": 0.2}), EPISODIC | {"num_envs": 3}),
-        (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 131}),
+        (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 261}),
         (ac.PPO(rollout_steps=10, epochs=3, minibatches=1, clip=0.02, **STEPS | {"entropy": 0.2}), EPISODIC),
         (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 61}),
     ],

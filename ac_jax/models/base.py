@@ -35,7 +35,7 @@ class Model(Settings):
     neural: ClassVar[bool] = False  # normalises observations and scales rewards and actions by default
     sparse: ClassVar[bool] = False  # reads indices from raw observations
     recurrent: ClassVar[bool] = False
-    chunk_steps: ClassVar[int] = 512  # how many steps' activations fit in a core's cache
+    chunk_steps: ClassVar[int] = 1024  # how many steps' activations fit in a core's cache
 
     def check_task(self, task: Task) -> None:
         """Raise `ConfigError` if this model cannot read the task's observations."""

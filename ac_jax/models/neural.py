@@ -100,7 +100,7 @@ class Conv(LayeredModel):
     channels: Widths = (16,)
     kernel_size: Count = 3
 
-    chunk_steps = 128
+    chunk_steps = 256
 
     def fits(self, space: Space) -> bool:
         """Whether the observations are one grid, large enough for the convolutions."""

@@ -35,7 +35,9 @@ def training_lanes(plan: Plan) -> int:
     copies = 4 + (3 * plan.num_envs if plan.traced else 0)
     run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
     if placement.on_cpu():
-        return max(min(_CPU_ENVIRONMENTS // plan.num_envs, _CPU_BYTES // run_bytes), 1)
+        return max(
+            int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / plan.num_envs, _CPU_BYTES / run_bytes)), 1
+        )
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
 

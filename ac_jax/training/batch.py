@@ -14,7 +14,7 @@ from ac_jax.algorithms import Experience
 from ac_jax.core.lockstep import largest
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
-from ac_jax.training.placement import AXIS, on_cpu
+from ac_jax.training.placement import AXIS, cache_factor, on_cpu
 from ac_jax.training.plan import Plan
 
 
@@ -36,7 +36,9 @@ def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
     """The number of samples, the number of chunks, and the samples in a chunk."""
     count = len(jax.tree.leaves(samples)[0])
     # A recurrent model's matrix products take one step of each sample at a time.
-    largest_size = model.chunk_steps // (4 if model.recurrent else steps_each) if on_cpu() else count
+    largest_size = (
+        cache_factor() * model.chunk_steps // (8 if model.recurrent else steps_each) if on_cpu() else count
+    )
     chunks = math.ceil(count / max(largest_size, 1))
     return count, chunks, math.ceil(count / chunks)
 

@@ -22,6 +22,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def cache_factor() -> int:
+    """A lone CPU device spreads each kernel over the cores, which pays only for large pieces of work."""
+    return 8 if jax.local_device_count() == 1 else 1
+
+
 def compiled(
     function: Callable, devices: int = 1, sparse: bool = False, runs_once: bool = False, **jit: Any
 ) -> Callable:
@@ -52,7 +57,7 @@ def mesh(devices: Sequence[Any]) -> Mesh:
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
     # With fewer steps on each device between two exchanges, the exchange costs more than it saves.
-    least = plan.model.chunk_steps // 2 if on_cpu() else _LEAST_ACCELERATOR_SHARE
+    least = plan.model.chunk_steps // 4 if on_cpu() else _LEAST_ACCELERATOR_SHARE
     for shards in range(len(free_devices()), 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
             share = math.ceil(plan.num_envs / shards)
