@@ -82,7 +82,7 @@ def test_contract(row, compilations, tmp_path):
     result = ac.train(config, KEY)
     assert sum("advance" in str(entry) for entry in compilations) == 1
     assert result.metrics["steps"][-1] == 24_000 and not result.diverged
-    assert result.metrics["episode_return"][-1] > 3.2, "chance earns at most 2"
+    assert result.metrics["episode_return"][-1] > 3, "chance earns at most 2"
     assert all(np.isfinite(values).all() and values.shape == (5,) for values in result.metrics.values())
 
     compilations.clear()

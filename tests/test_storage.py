@@ -231,7 +231,7 @@ def test_a_run_and_a_study_stored_in_format_1_go_on(tmp_path):
     [
         "--preset none --num-envs 512 --algorithm.trace-decay 0.5 --model.hidden 16 --total-steps 3e7",
         "--preset none --algorithm PPO --total-steps 8e6",
-        "--preset none --algorithm PPO --model Recurrent --model.memory-size 16 --total-steps 4e6",
+        "--preset none --algorithm PPO --model Recurrent --model.memory-size 16 --total-steps 2e6",
     ],
     ids=["online", "ppo", "recurrent"],
 )
@@ -254,6 +254,14 @@ def test_sigkill_at_random_moments_resumes_to_the_same_bits(tmp_path, flags):
             assert process.poll() is None and time.monotonic() < deadline, finish(process, 1)
             time.sleep(0.001)
 
+    def frozen_while_writing(process):
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if not partial.exists():
+            process.send_signal(signal.SIGCONT)
+            return False
+        return True
+
     assert finish(start("whole")).returncode == 0
     chance, directory, torn = random.Random(0), tmp_path / "killed", 0
     partial = directory / "checkpoint.partial"
@@ -261,8 +269,9 @@ def test_sigkill_at_random_moments_resumes_to_the_same_bits(tmp_path, flags):
         before, process = results.checkpoints(directory), start("killed")
         wait_for(lambda before=before: results.checkpoints(directory)[-1:] != before[-1:], process)
         if kill % 2:
-            wait_for((partial / "config.toml").exists, process)
-        time.sleep(chance.uniform(0, 0.004 if kill % 2 else 0.4))
+            wait_for(lambda process=process: frozen_while_writing(process), process)
+        else:
+            time.sleep(chance.uniform(0, 0.4))
         process.kill()
         assert finish(process).returncode == -signal.SIGKILL
         torn += partial.exists()

@@ -33,7 +33,7 @@ class PPO(trajectories.RolloutAlgorithm):
     minibatches: Count = 4
     clip: Positive = 0.2
 
-    network_steps = Pair(2e-3, 5e-3)
+    network_steps = Pair(1e-3, 5e-3)
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """Fix the advantages and the targets, then ascend on shuffled minibatches."""
