@@ -71,10 +71,11 @@ def test_rollout_methods(method, task):
     assert_close(learned, oracles.rollout_method(log_of(result), (4, 3), method, 4))
 
 
-def test_ppo_uses_each_sample_once_an_epoch():
+@pytest.mark.parametrize("steps", [12, 10])
+def test_ppo_uses_each_sample_once_an_epoch(steps):
     tiny = {"actor_step": 0.0, "critic_step": 1e-5}
-    method = ac.PPO(rollout_steps=12, epochs=2, minibatches=4, **STEPS | tiny)
-    result, learned = trained(method, EPISODIC | {"num_envs": 2}, 12)
+    method = ac.PPO(rollout_steps=steps, epochs=2, minibatches=4, **STEPS | tiny)
+    result, learned = trained(method, EPISODIC | {"num_envs": 4}, steps)
     expected = oracles.rollout_method(log_of(result), (4, 3), method.replace(epochs=8), 1)
     assert_close(learned[1], expected[1], rtol=1e-3, atol=0)
 

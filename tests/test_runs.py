@@ -57,6 +57,20 @@ def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
     assert_close(ac.train(config, KEY).agent, direct.agent)
 
 
+@pytest.mark.parametrize(
+    ("model", "rollout_steps", "num_envs"),
+    [(ac.MLP((8,)), 32, 65), (ac.MLP((8,)), 6, 512), (ac.Recurrent((8,), memory_size=4), 32, 64)],
+    ids=["a spare environment", "dealt in pairs", "recurrent"],
+)
+def test_ppo_s_minibatches_are_the_same_on_two_devices_as_in_a_sweep(model, rollout_steps, num_envs):
+    method = ac.PPO(rollout_steps=rollout_steps, epochs=2, optimizer="sgd", actor_step=0.3, critic_step=0.3)
+    steps = 2 * rollout_steps * num_envs
+    config = SMALL.replace(algorithm=method, model=model, num_envs=num_envs, total_steps=steps)
+    assert placement.shard_count(config.plan()) == 2
+    study = ac.sweep(config, KEY, seeds=1)
+    assert_close(ac.train(config, study.keys[0]).agent.params, study.agent(0, 0).params)
+
+
 def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
     config = SMALL.replace(num_envs=4, total_steps=40)
     alone = jax.tree.map(lambda *x: np.stack(x), *(ac.train(config, key).agent for key in keys(3)))

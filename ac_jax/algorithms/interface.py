@@ -43,8 +43,8 @@ class Batch(Protocol):
     """Means over all environments, however they are cut into chunks and spread over devices."""
 
     @property
-    def key(self) -> Array:
-        """A random key for this update."""
+    def keys(self) -> Array:
+        """A random key for each environment, at this update."""
 
     def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
         """Falls from 1 at the run's first gradient step to 0 at its last, with `parts` of them an update."""

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017): several clipped passes over each rollout."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -50,17 +51,31 @@ class PPO(trajectories.RolloutAlgorithm):
         advantages = (advantages - mean) * jnp.where(variance > 1e-6 * mean_square, variance**-0.5, 0.0)
 
         samples = trajectories.segments(agent, (rollout, advantages, targets))
-        shuffle = functools.partial(permutation, size=len(samples[1]))
-        orders = jax.vmap(shuffle)(jax.random.split(batch.key, self.epochs))
-        parts = self.epochs * self.minibatches
+        dealt = self._deal(batch.keys, segments_each=len(samples[1]) // len(advantages))
+        parts = len(dealt)
 
         def learn(part: Array, learner: Learner) -> Learner:
-            chosen = orders.reshape(parts, -1)[part]
-            minibatch = jax.tree.map(lambda array: array.at[chosen].get(mode="promise_in_bounds"), samples)
+            minibatch = jax.tree.map(lambda x: x.at[dealt[part]].get(mode="promise_in_bounds"), samples)
             objective = functools.partial(self._objective, agent)
             return self.ascend(learner, objective, minibatch, batch, batch.remaining(part, parts))[0]
 
         return self.record_errors(jax.lax.fori_loop(0, parts, learn, learner), errors, batch)
+
+    def _deal(self, keys: Array, segments_each: int) -> Array:
+        """The segments of every epoch's minibatches, one row each.
+
+        Each smallest group of environments that can be dealt evenly is shuffled apart, so the minibatches
+        are the same however many devices share the environments.
+        """
+        group = self.minibatches // math.gcd(self.minibatches, segments_each)
+
+        def deal_group(key: Array, first: Array) -> Array:
+            shuffle = functools.partial(permutation, size=group * segments_each)
+            time, member = jnp.divmod(jax.vmap(shuffle)(jax.random.split(key, self.epochs)), group)
+            return (time * len(keys) + first + member).reshape(self.epochs * self.minibatches, -1)
+
+        dealt = jax.vmap(deal_group, out_axes=1)(keys[::group], jnp.arange(0, len(keys), group))
+        return dealt.reshape(len(dealt), -1)
 
     def _objective(self, agent: Agent, params: Pair, sample: Any) -> tuple[Array, Array, None]:
         trajectory, advantages, targets = sample

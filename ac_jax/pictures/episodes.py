@@ -106,7 +106,8 @@ def _sketch(scenery: Line, body: Line) -> Image.Image:
     image = Image.new("RGB", (2 * _SIDE, 2 * _SIDE), "white")  # twice the size, for smooth edges
     pen = ImageDraw.Draw(image)
     scenery, body = ([((1 + x) * _SIDE, (1 - y) * _SIDE) for x, y in line] for line in (scenery, body))
-    pen.line(scenery, "gray", width=3)
+    if scenery:
+        pen.line(scenery, "gray", width=3)
     pen.line(body, COLOURS[0], width=12)
     for joint in body:
         pen.circle(joint, 13, COLOURS[1])

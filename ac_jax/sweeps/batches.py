@@ -55,7 +55,7 @@ def map_runs(
     """
     devices = jax.device_count()
     lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
-    settings, plan_structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
+    settings, first = np.array(list(plans)), next(iter(plans.values()))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
@@ -66,9 +66,9 @@ def map_runs(
         leaves = [
             column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)
         ]
-        arrays, structure = jax.tree.flatten((jax.tree.unflatten(plan_structure, leaves), inputs(padded)))
+        arrays, structure = jax.tree.flatten((jax.tree.structure(first).unflatten(leaves), inputs(padded)))
         batched = varying + (True,) * (len(arrays) - len(varying))
-        outputs = _spread(function, structure, batched, plans[settings[0]].model.sparse)(arrays)
+        outputs = _spread(function, structure, batched, first.model.sparse)(arrays)
         yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), outputs)
 
 

@@ -58,14 +58,15 @@ class DeviceBatch:
     common_key: Array
 
     @property
-    def key(self) -> Array:
+    def keys(self) -> Array:
         """See `Batch`."""
-        return jax.random.fold_in(self.common_key, self._shard)
+        return jax.vmap(jax.random.fold_in, (None, 0))(self.common_key, self.numbers)
 
     @property
     def numbers(self) -> Array:
         """Each of this device's environments' number in the whole run."""
-        return self._shard * self._share + jnp.arange(self._share)
+        shard = jax.lax.axis_index(AXIS) if self.shards > 1 else 0
+        return shard * self._share + jnp.arange(self._share)
 
     @property
     def has_spares(self) -> bool:
@@ -133,10 +134,6 @@ class DeviceBatch:
             return tree
         flat, unravel = ravel_pytree(tree)
         return unravel(jax.lax.psum(flat, AXIS))
-
-    @property
-    def _shard(self) -> Array | int:
-        return jax.lax.axis_index(AXIS) if self.shards > 1 else 0
 
     @property
     def _share(self) -> int:

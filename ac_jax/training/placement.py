@@ -33,6 +33,7 @@ def compiled(
     """`jax.jit` for a call from the top level, which alone may carry compiler options."""
     options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
+        "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
         "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
