@@ -97,6 +97,11 @@ def exclusive(directory: Path) -> Iterator[None]:
         lock.release()
 
 
+def set_aside(path: Path) -> None:
+    """Move something damaged out of the way, without losing it."""
+    path.rename(path.with_name(f"damaged-{path.name}-{os.urandom(2).hex()}"))
+
+
 def require_empty(directory: Path, purpose: str) -> None:
     """Refuse to mix with, or overwrite, files that are not ours."""
     others = sorted(p.name for p in directory.iterdir() if p.name[0] != "." and not p.name.endswith(PARTIAL))

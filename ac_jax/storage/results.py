@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import os
 import re
 import shutil
 import warnings
@@ -93,7 +92,7 @@ def latest_checkpoint(directory: Path, set_aside: bool = False) -> tuple[Path, a
         for path, reason in damaged.items():
             warnings.warn(f"{reason}; using the earlier {checkpoint.name}", stacklevel=4)
             if set_aside:
-                path.rename(path.with_name(f"damaged-{path.name}-{os.urandom(2).hex()}"))
+                files.set_aside(path)
         return checkpoint, stored
     if damaged:
         raise StorageError(f"{next(iter(damaged.values()))}, and there is no earlier checkpoint to use")

@@ -1,7 +1,6 @@
 """A sweep on disk: one manifest, and one file for each finished batch."""
 
 import io
-import os
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -54,6 +53,6 @@ def read_batches(directory: Path, set_aside: bool) -> Iterator[tuple[np.ndarray,
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             warnings.warn(f"{path} is damaged, so its runs count as unfinished", stacklevel=2)
             if set_aside:
-                path.rename(path.with_name(f"damaged-{path.name}-{os.urandom(2).hex()}"))
+                files.set_aside(path)
         else:
             yield runs, stored
