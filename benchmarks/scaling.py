@@ -68,7 +68,13 @@ def memory(quick: bool) -> None:
             steps,
         )
         for envs, steps in ((4096, 2**20), (4096, 10 * 2**20), (65_536, 2**22))
-    ] + [(f"The course's agent, {runs:,} runs", _course, runs, 20_000 * runs) for runs in (200, 1000, 10_000)]
+    ]
+    for steps in (2**19, 5 * 2**19):
+        config = functools.partial(_cartpole, 64, steps)
+        rows.append((f"A sweep of 4 runs, each of {steps:,} steps", config, 4, 4 * steps))
+    rows += [
+        (f"The course's agent, {runs:,} runs", _course, runs, 20_000 * runs) for runs in (200, 1000, 10_000)
+    ]
     harness.heading("Run", "Seconds", "Steps/s", "Peak memory, MB")
     for name, config, seeds, steps in rows[:: len(rows) if quick else 1]:
         (timing,) = harness.race([functools.partial(contenders.ours, config, seeds)], rounds=1)

@@ -241,3 +241,21 @@ except RuntimeError as error:
     print(error)
 """
     assert "too late" in run_python("-c", script)
+
+
+@pytest.mark.parametrize("method", [ac.A2C(), ac.Reinforce()], ids=["a2c", "reinforce"])
+def test_a_sweep_s_slices_change_nothing(method, monkeypatch):
+    config = SMALL.replace(algorithm=method, num_envs=2, total_steps=8000)
+    whole = ac.sweep(config, KEY, seeds=4)
+    monkeypatch.setattr(placement, "_PASSES_PER_CALL", 300)
+    assert placement.ticks_per_call(config.plan()) * config.plan().tick_steps <= 1000
+    sliced = ac.sweep(config, KEY, seeds=4)
+    assert same_bits((sliced.agent(0, 3), sliced.metrics), (whole.agent(0, 3), whole.metrics))
+
+
+def test_a_transformed_run_too_long_to_spread_keeps_to_one_device():
+    def spreads(updates):
+        config = SMALL.replace(num_envs=512, total_steps=512 * updates)
+        return "shard_map" in str(jax.make_jaxpr(lambda key: ac.train(config, key))(KEY))
+
+    assert spreads(49_000) and not spreads(50_000)

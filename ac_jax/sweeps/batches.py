@@ -1,8 +1,8 @@
 """Many runs at once: grouped by what must compile apart, vmapped, and spread over every device."""
 
+import dataclasses
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,50 +41,57 @@ def training_lanes(plan: Plan) -> int:
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
 
-def map_runs(
-    function: Callable,
-    plans: dict[int, Plan],
-    runs: np.ndarray,
-    inputs: Callable[[np.ndarray], Any],
-    most_lanes: int,
-) -> Iterator[tuple[np.ndarray, Any]]:
-    """Each batch of runs, with `function(plan, input)` stacked over it.
+@dataclasses.dataclass
+class RunBatch:
+    """Runs of one group that go side by side. Each is a (setting, seed) row."""
 
-    `plans` is one group, by setting. `runs` has one (setting, seed) row per run, and `inputs(runs)`
-    stacks what else they need. Batches have equal sizes, so the function compiles once.
-    """
+    runs: np.ndarray
+    padded: np.ndarray  # with repeats, up to a size that all batches share, so that functions compile once
+    plan: Plan  # whose floats have one entry for each padded run, where they vary
+    varying: tuple[bool, ...]
+
+    def map(self, function: Callable, each: Any, shared: Any = None, runs_once: bool = False) -> Any:
+        """`function(plan, each, shared)` for every padded run. The outputs stay on the devices."""
+        arrays, structure = jax.tree.flatten((self.plan, each, shared))
+        batched = self.varying + (True,) * len(jax.tree.leaves(each))
+        batched += (False,) * (len(arrays) - len(batched))
+        if jax.process_count() > 1:
+            arrays = list(map(_distributed, placement.run_specs(batched), arrays))
+        return _spread(function, structure, batched, self.plan.model.sparse, runs_once)(*arrays)
+
+    def fetch(self, outputs: Any) -> Any:
+        """What `map` gave, in every process, without the repeats."""
+        if jax.process_count() > 1:
+            outputs = multihost_utils.process_allgather(outputs, tiled=True)
+        return jax.tree.map(lambda array: array[: len(self.runs)], jax.device_get(outputs))
+
+
+def cut(plans: dict[int, Plan], runs: np.ndarray, most_lanes: int) -> Iterator[RunBatch]:
+    """One group's runs, in batches of equal size. `plans` has the group's plans by setting."""
     devices = jax.device_count()
-    lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
-    settings, first = np.array(list(plans)), next(iter(plans.values()))
+    size = devices * math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
+    settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
-    for start in range(0, len(runs), lanes * devices):
-        batch = runs[start : start + lanes * devices]
-        padded = np.resize(batch, (lanes * devices, 2))
+    for start in range(0, len(runs), size):
+        padded = np.resize(runs[start : start + size], (size, 2))
         rows = np.searchsorted(settings, padded[:, 0])
-        leaves = [
-            column[rows] if varies else column[0] for column, varies in zip(columns, varying, strict=True)
-        ]
-        arrays, structure = jax.tree.flatten((jax.tree.structure(first).unflatten(leaves), inputs(padded)))
-        batched = varying + (True,) * (len(arrays) - len(varying))
-        outputs = _spread(function, structure, batched, first.model.sparse)(arrays)
-        yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), outputs)
+        leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
+        yield RunBatch(runs[start : start + size], padded, structure.unflatten(leaves), varying)
 
 
-@functools.cache
-def _spread(function: Callable, structure: Any, batched: tuple[bool, ...], sparse: bool) -> Callable:
+@functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps
+def _spread(
+    function: Callable, structure: Any, batched: tuple[bool, ...], sparse: bool, runs_once: bool
+) -> Callable:
     mesh = placement.mesh(jax.devices())
     mapped = placement.over_runs(lambda *arrays: function(*structure.unflatten(arrays)), batched, mesh)
-    compiled = placement.compiled(mapped, mesh.size, sparse)
+    return placement.compiled(mapped, mesh.size, sparse, runs_once)
 
-    def distribute(spec: PartitionSpec, array: np.ndarray) -> jax.Array:
-        return jax.make_array_from_callback(array.shape, jax.NamedSharding(mesh, spec), array.__getitem__)
 
-    def call(arrays: list[np.ndarray]) -> Any:
-        if jax.process_count() == 1:
-            return jax.device_get(compiled(*arrays))
-        outputs = compiled(*map(distribute, placement.run_specs(batched), arrays))
-        return multihost_utils.process_allgather(outputs, tiled=True)
-
-    return call
+def _distributed(spec: PartitionSpec, array: Any) -> jax.Array:
+    if isinstance(array, jax.Array):  # an earlier output
+        return array
+    sharding = jax.NamedSharding(placement.mesh(jax.devices()), spec)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

@@ -1,6 +1,7 @@
 """What is kept of each run in a sweep, gathered batch by batch."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
 from ac_jax.storage import arrays
 from ac_jax.sweeps import batches
-from ac_jax.training import loop, metrics
+from ac_jax.training import loop, metrics, placement
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
 
@@ -29,10 +30,20 @@ class Outcome(NamedTuple):
     diverged: Any
 
 
-def train_one(plan: Plan, key: Array) -> Outcome:
-    """The same loop as `train`."""
-    state = loop.whole_run(plan, key, None)
-    return Outcome(state.learner.agent, state.history, state.fault.cause != 0)
+def _train(batch: batches.RunBatch, keys: np.ndarray) -> Outcome:
+    """The same loop as `train`, and in slices too, between which Ctrl-C is heard."""
+    state = batch.map(loop.initial_state, keys, runs_once=True)
+    end, ticks = int(batch.plan.deadlines[-1]), placement.ticks_per_call(batch.plan)
+    for span in itertools.pairwise(np.array([*range(0, end, ticks), end], np.int32)):
+        state = jax.block_until_ready(batch.map(_slice, state, span))
+    agent, history, cause = batch.fetch((state.learner.agent, state.history, state.fault.cause))
+    return Outcome(agent, history, cause != 0)
+
+
+def _slice(plan: Plan, state: loop.State, span: tuple[Array, Array]) -> loop.State:
+    start, stop = span
+    # Where the runs keep in step they share one clock, and their loops then need no masks.
+    return loop.advance(plan, state if plan.algorithm.whole_episodes else state._replace(clock=start), stop)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -80,12 +91,9 @@ class Outcomes:
     def train_the_rest(self) -> Any:
         """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
         for plans, runs in self.by_group(~self.finished):
-            lanes = batches.training_lanes(plans[runs[0, 0]])
-            for batch, outcome in batches.map_runs(
-                train_one, plans, runs, lambda rows: self.keys[rows[:, 1]], lanes
-            ):
-                self.add(batch, stored := arrays.named(outcome))
-                yield batch, stored
+            for batch in batches.cut(plans, runs, batches.training_lanes(plans[runs[0, 0]])):
+                self.add(batch.runs, stored := arrays.named(_train(batch, self.keys[batch.padded[:, 1]])))
+                yield batch.runs, stored
 
     def by_group(self, wanted: np.ndarray) -> Any:
         """Each group's plans by setting, with its wanted runs as (setting, seed) rows."""

@@ -53,21 +53,18 @@ def mean_reward(metrics: dict[str, np.ndarray], last: int | None) -> np.ndarray:
 
 def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> np.ndarray:
     """The mean of `evaluate`, with each run's own config and key. NaN for runs not wanted."""
-
-    def inputs(runs: np.ndarray) -> Any:
-        agents = jax.tree.map(lambda *leaves: np.stack(leaves), *(outcomes.agent(*run) for run in runs))
-        return agents, outcomes.keys[runs[:, 1]]
-
     scores, lanes = np.full(wanted.shape, np.nan), 1 if placement.on_cpu() else _EVALUATION_LANES
     for plans, runs in outcomes.by_group(wanted):
-        for batch, returns in batches.map_runs(_evaluator(episodes), plans, runs, inputs, lanes):
-            scores[tuple(batch.T)] = returns
+        for batch in batches.cut(plans, runs, lanes):
+            agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in batch.padded))
+            returns = batch.map(_evaluator(episodes), (agents, outcomes.keys[batch.padded[:, 1]]))
+            scores[tuple(batch.runs.T)] = batch.fetch(returns)
     return scores
 
 
 @functools.cache
 def _evaluator(episodes: int) -> Callable:
-    def mean_return(plan: Plan, inputs: Any) -> Any:
+    def mean_return(plan: Plan, inputs: Any, _: None) -> Any:
         return play_episodes(plan.task, *inputs, HORIZON, episodes, False)[0].returns.mean()
 
     return mean_return

@@ -9,6 +9,7 @@ from jax import Array
 from jax.sharding import PartitionSpec
 
 from ac_jax.algorithms import Learner
+from ac_jax.core.lockstep import largest
 from ac_jax.core.random import fast_key
 from ac_jax.envs.task import without_weak_types
 from ac_jax.models.agent import Agent
@@ -105,7 +106,7 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int = 1
             history=jax.lax.dynamic_update_index_in_dim(state.history, inner.history, index, 0)
         )
 
-    first = 0 if stop is None else (deadlines <= state.clock).sum()
+    first = 0 if stop is None else -largest(-(deadlines <= state.clock).sum())
     end = len(deadlines) if stop is None else (deadlines[:-1] < stop).sum() + 1
     state = jax.lax.fori_loop(first, end, run_window, state)
     broken = faults.poison(state.learner.agent.params) != 0

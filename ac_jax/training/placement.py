@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
 from ac_jax.errors import ConfigError
-from ac_jax.training.plan import Plan
+from ac_jax.training.plan import MOST_TICKS, Plan
 
 AXIS = "devices"
 _LEAST_ACCELERATOR_SHARE = 16_384
+_PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
 
 
 def on_cpu() -> bool:
@@ -68,6 +69,18 @@ def shard_count(plan: Plan) -> int:
             ):
                 return shards
     return 1
+
+
+def ticks_per_call(plan: Plan) -> int:
+    """How long one compiled call may keep several CPU devices busy.
+
+    Each matrix product queues a task for XLA's threads. While all of those are running devices, none clears
+    the queue, and it grows until the call ends.
+    """
+    if not on_cpu() or plan.model.sparse:
+        return MOST_TICKS
+    passes = plan.rollout_length * math.ceil(plan.num_envs / plan.model.chunk_steps)
+    return max(_PASSES_PER_CALL // (passes * (8 if plan.model.recurrent else 1)), 1) * plan.update_ticks
 
 
 def run_specs(batched: Sequence[bool]) -> tuple[PartitionSpec, ...]:
