@@ -35,6 +35,7 @@ REFERENCE = {
     "AccessControl-v0": (2.70, "best 2.748"),
     "ShortCorridor-v0": (-12.5, "best −11.66"),
 }
+_METHODS = ("actor_critic", "ppo", "a2c", "stream", "reinforce")  # each keeps one colour
 _LUCKY = ("UmbrellaChain-bsuite", "FrozenLake-misc", "BernoulliBandit-misc")  # these get more episodes
 _REPORTING_SEED = 90_210  # never used for tuning
 
@@ -107,8 +108,9 @@ def _draw(only: str, quick: bool) -> None:
         for name in names:
             study = ac.load_study(harness.OUTPUT / "returns" / _measure(env, name, quick)["directory"])
             metric = figures.chosen_metric(study.metrics, None)
+            axes.set_prop_cycle(color=[figures.COLOURS[_METHODS.index(name)]])
             draw_curve(axes, study.metrics["steps"][0], study.metrics[metric][0], study.diverged[0], name)
-            figures.label_curve_axes(axes, metric)
+        figures.label_curve_axes(axes, metric)
         axes.set_title(env, fontsize="medium")
         axes.legend(frameon=False, fontsize="small")
     for axes in panels[len(presets) :]:

@@ -15,6 +15,7 @@ from tests.helpers import KEY, assert_close, finish, same_bits, start_python
 
 BASE = ac.Config(match(), model=ac.Linear(), num_envs=4, total_steps=400, log_points=5)
 GRID = {"algorithm.actor_step": [0.0, 0.1, 0.01], "env_params.bonus": [0.0, 10.0]}
+PROGRAMS = 2  # that a group compiles: its start, and its loop
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +38,13 @@ def test_any_run_can_be_repeated_alone(study):
 def test_keys_depend_on_neither_batches_nor_the_number_of_seeds(study, monkeypatch, compilations):
     monkeypatch.setattr(batches, "training_lanes", lambda plan: 1)
     assert_close(ac.sweep(BASE, KEY, seeds=3, grid=GRID).metrics["reward"], study.metrics["reward"][:, :3])
-    assert sum("one_device" in str(entry) for entry in compilations) == 1
+    assert sum("one_device" in str(entry) for entry in compilations) == PROGRAMS
 
 
 def test_static_fields_compile_once_a_group(compilations):
     grid = {"algorithm": ["A2C", ac.ActorCritic(objective="average_reward")], "algorithm.gamma": [0.5, 0.9]}
     mixed = ac.sweep(BASE.replace(log_points=20), KEY, seeds=2, grid=grid, score="reward")
-    assert sum("one_device" in str(entry) for entry in compilations) == 2
+    assert sum("one_device" in str(entry) for entry in compilations) == 2 * PROGRAMS
     assert np.isfinite(mixed.metrics["reward"]).sum(axis=-1)[:, 0].tolist() == [12, 12, 20, 20]
     assert np.isfinite(mixed.metrics["average_reward"][:, 0, 0]).tolist() == [False, False, True, True]
     assert np.isfinite(mixed.scores()).all()

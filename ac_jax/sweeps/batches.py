@@ -78,7 +78,7 @@ def cut(plans: dict[int, Plan], runs: np.ndarray, most_lanes: int) -> Iterator[R
         padded = np.resize(runs[start : start + size], (size, 2))
         rows = np.searchsorted(settings, padded[:, 0])
         leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
-        yield RunBatch(runs[start : start + size], padded, structure.unflatten(leaves), varying)
+        yield RunBatch(runs[start : start + size], padded, jax.tree.unflatten(structure, leaves), varying)
 
 
 @functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps
