@@ -152,8 +152,9 @@ def _value(value: Any) -> Any:
 
 def _own_object(role: str, stand_in: Table, own: Table) -> Any:
     if own.get(role) is None:
+        by_flag = ", or on the command line as module:factory" if role == "env" else ""
         raise ConfigError(
-            f"this config uses its author's own {role}, {stand_in.get(OWN)}: pass it as {role}="
+            f"this config uses its author's own {role}, {stand_in.get(OWN)}: pass it as {role}={by_flag}"
         )
     return own[role]
 
