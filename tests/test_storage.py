@@ -113,7 +113,7 @@ try:
 except ac.StorageError as error:
     print(error)
 """
-    assert "could not write" in run_python("-c", script, cwd=tmp_path)
+    assert "could not write" in run_python("-Bc", script, cwd=tmp_path)  # -B, or .pyc files are cut short too
     assert [contents(checkpoint) for checkpoint in results.checkpoints(tmp_path)] == before
     assert same_bits(resume(tmp_path), whole)
 
