@@ -23,9 +23,6 @@ from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
 from ac_jax.watching import TensorBoard
 
-# A transformed run cannot be cut into calls. Past this many calls' worth, it keeps to one device.
-_MOST_UNCUT_CALLS = 6
-
 
 def train(
     config: Config,
@@ -72,7 +69,7 @@ def train(
             raise ConfigError(
                 "directory, callback and evaluate_every need a direct call, outside jit and vmap"
             )
-        short = int(plan.window_ends[-1]) <= _MOST_UNCUT_CALLS * placement.ticks_per_call(plan)
+        short = placement.may_spread_uncut(plan)
         spread = (placement.shard_count(plan), len(placement.free_devices())) if short else (1, 1)
         state = _transformed(plan, words, agent, *spread)
         return Result.of(config, state, state.history)

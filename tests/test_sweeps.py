@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 import ac_jax as ac
-from ac_jax.sweeps import batches, statistics
+from ac_jax.sweeps import batches, directory, statistics
 from ac_jax.sweeps.scores import mean_reward
+from ac_jax.training import placement
 from tests.environments import match
 from tests.helpers import KEY, assert_close, finish, same_bits, start_python
 
@@ -39,6 +40,27 @@ def test_keys_depend_on_neither_batches_nor_the_number_of_seeds(study, monkeypat
     monkeypatch.setattr(batches, "training_lanes", lambda plan: 1)
     assert_close(ac.sweep(BASE, KEY, seeds=3, grid=GRID).metrics["reward"], study.metrics["reward"][:, :3])
     assert sum("one_device" in str(entry) for entry in compilations) == PROGRAMS
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "lanes", "sizes"), [(ac.ActorCritic(), 1, [2, 2, 2, 3]), (ac.Reinforce(), 2, [4, 5])]
+)
+def test_runs_that_take_turns_end_as_they_would_alone(
+    algorithm, lanes, sizes, monkeypatch, compilations, tmp_path
+):
+    monkeypatch.setattr(batches, "training_lanes", lambda plan: lanes)
+    monkeypatch.setattr(placement, "ticks_per_call", lambda plan: 37)
+    config, grid = (
+        BASE.replace(algorithm=algorithm, total_steps=404),
+        {"algorithm.actor_step": [0.3, 0.1, 0.01]},
+    )
+    study = ac.sweep(config, KEY, seeds=3, grid=grid, directory=tmp_path)
+    assert sum("one_device" in str(entry) for entry in compilations) == PROGRAMS
+    assert [len(runs) for runs, _ in directory.read_batches(tmp_path, set_aside=False)] == sizes
+    for setting, seed in np.ndindex(3, 3):
+        alone = ac.train(study.configs[setting], study.keys[seed])
+        assert_close(study.agent(setting, seed), alone.agent)
+        assert_close({name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics)
 
 
 def test_static_fields_compile_once_a_group(compilations):

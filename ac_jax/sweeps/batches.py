@@ -15,6 +15,7 @@ from ac_jax.training import placement
 from ac_jax.training.plan import Plan
 
 _CPU_ENVIRONMENTS = 128  # on each device: enough to hide the cost of launching each operation
+_CPU_NETWORK_BYTES = 40_000  # a larger network hides that cost with fewer environments
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
 _ACCELERATOR_BYTES = 4 * 2**30
 
@@ -32,12 +33,11 @@ def groups(plans: Sequence[Plan]) -> list[list[int]]:
 
 def training_lanes(plan: Plan) -> int:
     """How many runs one device trains side by side, at most."""
-    copies = 4 + (3 * plan.num_envs if plan.traced else 0)
-    run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
+    copies, weight_bytes = 4 + (3 * plan.num_envs if plan.traced else 0), plan.weight_bytes()
+    run_bytes = copies * weight_bytes + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
     if placement.on_cpu():
-        return max(
-            int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / plan.num_envs, _CPU_BYTES / run_bytes)), 1
-        )
+        work = plan.num_envs * (max(weight_bytes / _CPU_NETWORK_BYTES, 1) if plan.model.neural else 1)
+        return max(int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / work, _CPU_BYTES / run_bytes)), 1)
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
 
@@ -46,13 +46,14 @@ class RunBatch:
     """Runs of one group that go side by side. Each is a (setting, seed) row."""
 
     runs: np.ndarray
-    padded: np.ndarray  # with repeats, up to a size that all batches share, so that functions compile once
+    padded: np.ndarray  # with repeats, so that every device has all its lanes and functions compile once
+    lanes: int  # the runs that one device holds
     plan: Plan  # whose floats have one entry for each padded run, where they vary
     varying: tuple[bool, ...]
 
-    def map(self, function: Callable, each: Any, shared: Any = None, runs_once: bool = False) -> Any:
-        """`function(plan, each, shared)` for every padded run. The outputs stay on the devices."""
-        arrays, structure = jax.tree.flatten((self.plan, each, shared))
+    def map(self, function: Callable, each: Any, *shared: Any, runs_once: bool = False) -> Any:
+        """`function(plan, each, *shared)` for every padded run. The outputs stay on the devices."""
+        arrays, structure = jax.tree.flatten((self.plan, each, *shared))
         batched = self.varying + (True,) * len(jax.tree.leaves(each))
         batched += (False,) * (len(arrays) - len(batched))
         if jax.process_count() > 1:
@@ -60,25 +61,45 @@ class RunBatch:
         return _spread(function, structure, batched, self.plan.model.sparse, runs_once)(*arrays)
 
     def fetch(self, outputs: Any) -> Any:
-        """What `map` gave, in every process, without the repeats."""
+        """What `map` gave, in every process."""
         if jax.process_count() > 1:
             outputs = multihost_utils.process_allgather(outputs, tiled=True)
-        return jax.tree.map(lambda array: array[: len(self.runs)], jax.device_get(outputs))
+        return jax.device_get(outputs)
+
+    def put(self, each: Any) -> Any:
+        """Undo `fetch`."""
+        return jax.tree.map(functools.partial(_distributed, PartitionSpec(placement.AXIS)), each)
+
+    def at_turn(self, turn: int) -> "RunBatch":
+        """The runs on the devices at this turn, going round and round the batch."""
+        held = jax.device_count() * self.lanes
+        rows = (turn * held + np.arange(held)) % len(self.padded)
+        leaves, structure = jax.tree.flatten(self.plan)
+        leaves = [leaf[rows] if varies else leaf for leaf, varies in zip(leaves, self.varying, strict=True)]
+        runs = self.padded[rows]
+        return RunBatch(runs, runs, self.lanes, structure.unflatten(leaves), self.varying)
 
 
-def cut(plans: dict[int, Plan], runs: np.ndarray, most_lanes: int) -> Iterator[RunBatch]:
-    """One group's runs, in batches of equal size. `plans` has the group's plans by setting."""
+def cut(
+    plans: dict[int, Plan], runs: np.ndarray, most_lanes: int, take_turns: bool = False
+) -> Iterator[RunBatch]:
+    """One group's runs, in batches that fill the devices. `plans` has the group's plans by setting.
+
+    To `take_turns`, runs too few to reach every device join the batch before them.
+    """
     devices = jax.device_count()
-    size = devices * math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
+    lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
+    size = devices * lanes
+    starts = range(size, len(runs) - (size - lanes if take_turns else 0), size)
     settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
-    for start in range(0, len(runs), size):
-        padded = np.resize(runs[start : start + size], (size, 2))
+    for own in np.split(runs, starts):
+        padded = np.resize(own, (max(size, len(own) + -len(own) % lanes), 2))
         rows = np.searchsorted(settings, padded[:, 0])
         leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
-        yield RunBatch(runs[start : start + size], padded, jax.tree.unflatten(structure, leaves), varying)
+        yield RunBatch(own, padded, lanes, structure.unflatten(leaves), varying)
 
 
 @functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps

@@ -1,7 +1,6 @@
 """What is kept of each run in a sweep, gathered batch by batch."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
 from ac_jax.storage import arrays
 from ac_jax.sweeps import batches
-from ac_jax.training import loop, metrics, placement
+from ac_jax.sweeps.turns import train_batch
+from ac_jax.training import metrics
 from ac_jax.training.config import Config
-from ac_jax.training.plan import Plan
 
 MOST_RESULT_BYTES = 8 * 2**30
 FOR_RUNS, FOR_FRESH_RUNS = 3, 4
@@ -28,22 +27,6 @@ class Outcome(NamedTuple):
     agent: Agent
     history: Any
     diverged: Any
-
-
-def _train(batch: batches.RunBatch, keys: np.ndarray) -> Outcome:
-    """The same loop as `train`, and in slices too, between which Ctrl-C is heard."""
-    state = batch.map(loop.initial_state, keys, runs_once=True)
-    end, ticks = int(batch.plan.deadlines[-1]), placement.ticks_per_call(batch.plan)
-    for span in itertools.pairwise(np.array([*range(0, end, ticks), end], np.int32)):
-        state = jax.block_until_ready(batch.map(_slice, state, span))
-    agent, history, cause = batch.fetch((state.learner.agent, state.history, state.fault.cause))
-    return Outcome(agent, history, cause != 0)
-
-
-def _slice(plan: Plan, state: loop.State, span: tuple[Array, Array]) -> loop.State:
-    start, stop = span
-    # Where the runs keep in step they share one clock, and their loops then need no masks.
-    return loop.advance(plan, state if plan.algorithm.whole_episodes else state._replace(clock=start), stop)
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -91,8 +74,8 @@ class Outcomes:
     def train_the_rest(self) -> Any:
         """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
         for plans, runs in self.by_group(~self.finished):
-            for batch in batches.cut(plans, runs, batches.training_lanes(plans[runs[0, 0]])):
-                self.add(batch.runs, stored := arrays.named(_train(batch, self.keys[batch.padded[:, 1]])))
+            for batch in batches.cut(plans, runs, batches.training_lanes(plans[runs[0, 0]]), take_turns=True):
+                self.add(batch.runs, stored := arrays.named(Outcome(*train_batch(batch, self.keys))))
                 yield batch.runs, stored
 
     def by_group(self, wanted: np.ndarray) -> Any:

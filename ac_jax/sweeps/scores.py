@@ -58,13 +58,13 @@ def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> n
         for batch in batches.cut(plans, runs, lanes):
             agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in batch.padded))
             returns = batch.map(_evaluator(episodes), (agents, outcomes.keys[batch.padded[:, 1]]))
-            scores[tuple(batch.runs.T)] = batch.fetch(returns)
+            scores[tuple(batch.runs.T)] = batch.fetch(returns)[: len(batch.runs)]
     return scores
 
 
 @functools.cache
 def _evaluator(episodes: int) -> Callable:
-    def mean_return(plan: Plan, inputs: Any, _: None) -> Any:
+    def mean_return(plan: Plan, inputs: Any) -> Any:
         return play_episodes(plan.task, *inputs, HORIZON, episodes, False)[0].returns.mean()
 
     return mean_return

@@ -75,7 +75,6 @@ def advance(plan: Plan, state: State, stop: Array | None = None, shards: int = 1
     return _environments(run(plan, _environments(state, numbers), stop), numbers[: plan.num_envs])
 
 
-@functools.partial(jax.jit, static_argnames="shards")
 def whole_run(plan: Plan, key: Array, start: Agent | None, shards: int = 1) -> State:
     """From the first step to the last, as one `lax.scan` over the logging windows."""
     return advance(plan, initial_state(plan, key, start), shards=shards)
@@ -106,7 +105,7 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int = 1
             history=jax.lax.dynamic_update_index_in_dim(state.history, inner.history, index, 0)
         )
 
-    first = 0 if stop is None else -largest(-(deadlines <= state.clock).sum())
+    first = 0 if stop is None else len(deadlines) - largest((deadlines > state.clock).sum())  # of any lane
     end = len(deadlines) if stop is None else (deadlines[:-1] < stop).sum() + 1
     state = jax.lax.fori_loop(first, end, run_window, state)
     broken = faults.poison(state.learner.agent.params) != 0

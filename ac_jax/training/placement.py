@@ -83,6 +83,11 @@ def ticks_per_call(plan: Plan) -> int:
     return max(_PASSES_PER_CALL // (passes * (8 if plan.model.recurrent else 1)), 1) * plan.update_ticks
 
 
+def may_spread_uncut(plan: Plan) -> bool:
+    """A transformed run cannot be cut into calls. Past a few calls' worth, it must keep to one device."""
+    return int(plan.window_ends[-1]) <= 6 * ticks_per_call(plan)
+
+
 def run_specs(batched: Sequence[bool]) -> tuple[PartitionSpec, ...]:
     """Arrays with one entry per run are split over the devices, and the others copied."""
     return tuple(PartitionSpec(AXIS) if flag else PartitionSpec() for flag in batched)

@@ -1,0 +1,70 @@
+"""Training one batch of a sweep. Where it has more runs than the devices hold, they take turns.
+
+The runs that one device holds are a team. Teams wait in a queue: those at its front train for a part of
+their budget, and go to the back. So 3 runs on 2 devices take as long as 1½, not 2.
+"""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ac_jax.models.agent import Agent
+from ac_jax.sweeps.batches import RunBatch
+from ac_jax.training import loop, placement
+from ac_jax.training.plan import Plan
+
+
+def train_batch(batch: RunBatch, keys: np.ndarray) -> tuple[Agent, np.ndarray, np.ndarray]:
+    """Each run's agent, its history and whether it diverged, given the key of each seed."""
+    devices, end = jax.device_count(), int(batch.plan.deadlines[-1])
+    kept = operator.attrgetter("learner.agent", "history", "fault.cause")
+    if len(batch.padded) > devices * batch.lanes:
+        ends = kept(_in_turns(batch, keys, bounds=np.arange(devices + 1) * end // devices))
+    else:
+        ends = batch.fetch(kept(_advance(batch, _begin(batch, keys), *np.repeat([[0], [end]], devices, 1))))
+    agent, history, cause = _rows(ends, slice(len(batch.runs)))
+    return agent, history, cause != 0
+
+
+def _in_turns(batch: RunBatch, keys: np.ndarray, bounds: np.ndarray) -> loop.State:
+    """Each team has as many turns as there are devices, which leaves the queue in its first order."""
+    devices, teams = jax.device_count(), len(batch.padded) // batch.lanes
+    held = devices * batch.lanes
+    queue = _joined(*(batch.fetch(_begin(batch.at_turn(turn), keys)) for turn in range(2)))
+    queue = _rows(queue, slice(len(batch.padded)))
+    for turn in range(teams):
+        had = (turn * devices + np.arange(devices)) // teams  # each team's turns so far
+        front = batch.put(_rows(queue, slice(held)))
+        front = _advance(batch.at_turn(turn), front, bounds[had], bounds[had + 1])
+        queue = _joined(_rows(queue, slice(held, None)), batch.fetch(front))
+    return queue
+
+
+def _begin(batch: RunBatch, keys: np.ndarray) -> loop.State:
+    return batch.map(loop.initial_state, keys[batch.padded[:, 1]], runs_once=True)
+
+
+def _advance(batch: RunBatch, state: loop.State, starts: np.ndarray, stops: np.ndarray) -> loop.State:
+    """Each device from its start to its stop, in slices between which Ctrl-C is heard."""
+    ticks = placement.ticks_per_call(batch.plan)
+    for done in range(0, (stops - starts).max(), ticks):
+        spans = np.minimum([starts + done, starts + done + ticks], stops).T.astype(np.int32)
+        state = jax.block_until_ready(batch.map(_slice, state, spans))
+    return state
+
+
+def _slice(plan: Plan, state: loop.State, spans: Array) -> loop.State:
+    start, stop = spans[jax.lax.axis_index(placement.AXIS)]
+    # Where a team keeps in step it shares one clock, and its loops then need no masks.
+    return loop.advance(plan, state if plan.algorithm.whole_episodes else state._replace(clock=start), stop)
+
+
+def _rows(tree: Any, rows: slice) -> Any:
+    return jax.tree.map(lambda array: array[rows], tree)
+
+
+def _joined(*trees: Any) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
