@@ -1,8 +1,7 @@
 """The distribution over actions in one state."""
 
-import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -21,53 +20,44 @@ class Softmax(NamedTuple):
     @property
     def probabilities(self) -> Array:
         """π(a) for every action."""
-        return jnp.exp(jnp.concatenate(self._log_probabilities(), axis=-1))
+        return jnp.exp(_log_softmax(self.preferences))
 
     def log_prob(self, action: Array) -> Array:
         """ln π(action)."""
-        pairs = zip(self._actions(), self._log_probabilities(), strict=True)
-        return _total(
-            jnp.where(actions == jnp.expand_dims(action, -1), log, 0.0) for actions, log in pairs
-        ).sum()
+        taken = jnp.arange(self.preferences.shape[-1]) == jnp.expand_dims(action, -1)
+        return jnp.where(taken, _log_softmax(self.preferences), 0.0).sum()
 
     def entropy(self) -> Array:
         """−Σ π ln π, in nats."""
-        return -_total(jnp.exp(log) * log for log in self._log_probabilities()).sum()
+        logs = _log_softmax(self.preferences)
+        return -(_apart(jnp.exp, logs) * logs).sum()
 
     def sample(self, key: Array) -> Array:
         """The action whose preference is largest after adding Gumbel noise."""
-        noisy = _columns(self.preferences + jax.random.gumbel(key, self.preferences.shape))
-        best = _largest(noisy)
-        return _largest((x == best) * actions for x, actions in zip(noisy, self._actions(), strict=True))[
-            ..., 0
-        ]
+        noise = jax.lax.optimization_barrier(jax.random.gumbel(key, self.preferences.shape))
+        return jnp.argmax(self.preferences + noise, axis=-1)
 
     def mode(self) -> Array:
         """The most likely action."""
         return jnp.argmax(self.preferences, axis=-1)
 
-    def _actions(self) -> list[Array]:
-        return _columns(jnp.arange(self.preferences.shape[-1]))
 
-    def _log_probabilities(self) -> list[Array]:
-        # The barrier keeps XLA from fusing the arithmetic back into a loop over the short axis.
-        columns = jax.lax.optimization_barrier(_columns(self.preferences))
-        largest = jax.lax.stop_gradient(_largest(columns))
-        log_total = jnp.log(_total(jnp.exp(column - largest) for column in columns))
-        return [column - largest - log_total for column in columns]
+@jax.custom_jvp
+def _log_softmax(preferences: Array) -> Array:
+    shifted = preferences - preferences.max(axis=-1, keepdims=True)
+    return shifted - _apart(jnp.log, _apart(jnp.exp, shifted).sum(axis=-1))[..., None]
 
 
-def _columns(array: Array) -> list[Array]:
-    """A few actions become separate arrays, so that under `vmap` the arithmetic runs along the batch."""
-    return jnp.split(array, array.shape[-1], axis=-1) if array.shape[-1] <= 8 else [array]
+@_log_softmax.defjvp
+def _log_softmax_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """∇ln π(a) = ∇h(a) − Σ π(b) ∇h(b)."""
+    logs = _log_softmax(*primals)
+    return logs, tangents[0] - (_apart(jnp.exp, logs) * tangents[0]).sum(axis=-1, keepdims=True)
 
 
-def _total(columns: Iterable[Array]) -> Array:
-    return functools.reduce(jnp.add, (column.sum(axis=-1, keepdims=True) for column in columns))
-
-
-def _largest(columns: Iterable[Array]) -> Array:
-    return functools.reduce(jnp.maximum, (column.max(axis=-1, keepdims=True) for column in columns))
+def _apart(function: Callable, array: Array) -> Array:
+    """Fused into a loop over a few actions, a costly function would not be vectorised along the batch."""
+    return jax.lax.optimization_barrier(function(jax.lax.optimization_barrier(array)))
 
 
 class Gaussian(NamedTuple):
