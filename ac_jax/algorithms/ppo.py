@@ -55,7 +55,7 @@ class PPO(trajectories.RolloutAlgorithm):
         parts = len(dealt)
 
         def learn(part: Array, learner: Learner) -> Learner:
-            minibatch = jax.tree.map(lambda x: x.at[dealt[part]].get(mode="promise_in_bounds"), samples)
+            minibatch = jax.tree.map(functools.partial(_rows, dealt[part]), samples)
             objective = functools.partial(self._objective, agent)
             return self.ascend(learner, objective, minibatch, batch, batch.remaining(part, parts))[0]
 
@@ -72,7 +72,7 @@ class PPO(trajectories.RolloutAlgorithm):
         def deal_group(key: Array, first: Array) -> Array:
             shuffle = functools.partial(permutation, size=group * segments_each)
             time, member = jnp.divmod(jax.vmap(shuffle)(jax.random.split(key, self.epochs)), group)
-            return (time * len(keys) + first + member).reshape(self.epochs * self.minibatches, -1)
+            return ((first + member) * segments_each + time).reshape(self.epochs * self.minibatches, -1)
 
         dealt = jax.vmap(deal_group, out_axes=1)(keys[::group], jnp.arange(0, len(keys), group))
         return dealt.reshape(len(dealt), -1)
@@ -100,3 +100,9 @@ class PPO(trajectories.RolloutAlgorithm):
                 f"minibatches={self.minibatches} must divide num_envs × rollout_steps = {steps}"
             )
         return steps // self.minibatches
+
+
+def _rows(indices: Array, array: Array) -> Array:
+    """`array[indices]`. Flattened, or XLA would copy it all to be rid of an axis of length 1."""
+    rows = array.reshape(len(array), -1).at[indices].get(mode="promise_in_bounds")
+    return rows.reshape(len(indices), *array.shape[1:])

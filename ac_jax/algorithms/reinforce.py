@@ -61,7 +61,7 @@ class Reinforce(Algorithm):
             return padded * actor.mean(), padded * critic.mean(), (moments(delta), steps.valid.mean())
 
         num_envs, padded = rollout.valid.shape
-        samples = trajectories.segments(agent, (rollout, jax.vmap(returns)(rollout)))
+        samples = trajectories.segments(agent, (rollout, jax.vmap(returns)(rollout)), by_time=True)
         live = num_envs * rollout.valid.sum(axis=1).max()
         learner, ((error, squared_error), share) = self.ascend(learner, objective, samples, batch, live=live)
         return self.record_errors(learner, (error / share, squared_error / share), batch)

@@ -1,6 +1,5 @@
 """An agent's policies and values along one trajectory, with or without memory."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,30 +17,30 @@ from ac_jax.settings import Count, Fraction
 
 def policies(agent: Agent, params: Pair, trajectory: Experience) -> core.Policy:
     """π(·|Sₜ) for every step."""
-    return _along(agent, agent.actor, params.actor, trajectory, trajectory.memory.actor)
+    outputs = _outputs(agent, params.actor, trajectory, trajectory.memory.actor)
+    return jax.vmap(agent.actions.policy, (0, None))(outputs, agent.model)
 
 
 def values(agent: Agent, params: Pair, trajectory: Experience) -> Array:
     """v̂(Sₜ) for every step."""
-    return _along(agent, agent.critic, params.critic, trajectory, trajectory.memory.critic)
+    return _outputs(agent, params.critic, trajectory, trajectory.memory.critic)[:, 0]
 
 
-def segments(agent: Agent, rollout: Any) -> Any:
-    """The shortest trajectories that the model can learn from: single steps, in time order, or whole ones."""
+def segments(agent: Agent, rollout: Any, by_time: bool = False) -> Any:
+    """The shortest trajectories that the model can learn from: single steps, or whole ones.
+
+    They lie environment after environment; or `by_time`, with every first step before any second.
+    """
     if agent.model.recurrent:
         return rollout
-    return jax.tree.map(lambda array: array.swapaxes(0, 1).reshape(-1, 1, *array.shape[2:]), rollout)
+    if by_time:
+        rollout = jax.tree.map(lambda array: array.swapaxes(0, 1), rollout)
+    return jax.tree.map(lambda array: array.reshape(-1, 1, *array.shape[2:]), rollout)
 
 
-def _along(agent: Agent, network: Callable, params: Any, trajectory: Experience, memories: Any) -> Any:
-    if not agent.model.recurrent:
-        return jax.vmap(lambda observation: network(params, observation)[0])(trajectory.observation)
-
-    def advance(memory: Array, step: Experience) -> tuple[Array, Any]:
-        output, memory = network(params, step.observation, memory)
-        return jnp.where(step.ended, agent.model.initial_memory(), memory), output
-
-    return jax.lax.scan(advance, memories[0], trajectory)[1]
+def _outputs(agent: Agent, params: Any, trajectory: Experience, memories: Any) -> Array:
+    memory = jax.tree.map(lambda array: array[0], memories)
+    return agent.outputs_along(params, trajectory.observation, memory, trajectory.ended)
 
 
 def _next_values(agent: Agent, trajectory: Experience, known: Array) -> Array:

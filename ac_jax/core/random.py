@@ -89,4 +89,5 @@ def permutation(key: Array, size: int) -> Array:
     for row_salt, column_salt in jax.random.bits(key, (3, 2)):
         row = (row + (_mix(column ^ row_salt) >> 1)) % np.uint32(rows)
         column = (column + (_mix(row ^ column_salt) >> 1)) % np.uint32(columns)
-    return (row * columns + column).astype(np.int32)
+    # Fused into a reader that goes in another order, the arithmetic would not be vectorised.
+    return jax.lax.optimization_barrier((row * columns + column).astype(np.int32))

@@ -78,13 +78,18 @@ class Agent(struct.PyTreeNode):
 
     def actor(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Policy, Memory]:
         """π(·|S, θ), and the actor's next memory."""
-        outputs, memory = self._apply(params, observation, memory)
+        outputs, memory = self.model.apply(params, self.observations, self._normalized(observation), memory)
         return self.actions.policy(outputs, self.model), memory
 
     def critic(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Array, Memory]:
         """v̂(S, w) or q̂(S, ·, w) in scaled units, and the critic's next memory."""
-        outputs, memory = self._apply(params, observation, memory)
+        outputs, memory = self.model.apply(params, self.observations, self._normalized(observation), memory)
         return outputs if self.action_values else outputs.reshape(()), memory
+
+    def outputs_along(self, params: Params, observations: list[Array], memory: Memory, ended: Array) -> Array:
+        """The actor's or the critic's outputs for each step of a trajectory, from its first memory."""
+        normalized = jax.vmap(self._normalized)(observations)
+        return self.model.apply_along(params, self.observations, normalized, memory, ended)
 
     def perceive(self, memory: Memory, observation: list[Array]) -> tuple[Memory, Policy]:
         """Both next memories, and the policy, with the agent's own weights."""
@@ -106,12 +111,11 @@ class Agent(struct.PyTreeNode):
         kept = learned if keep_average_reward else learned[:-1]
         return self.replace(model=earlier.model, **{name: getattr(earlier, name) for name in kept})
 
-    def _apply(self, params: Params, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
-        normalized = [
+    def _normalized(self, observation: list[Array]) -> list[Array]:
+        return [
             part if moments is None else moments.standardize(part)
             for part, moments in zip(observation, self.observation_moments, strict=True)
         ]
-        return self.model.apply(params, self.observations, normalized, memory)
 
     def _over_batch(self, function: Callable, observation: Any, memory: Memory, key: Any = None) -> Any:
         parts = self.observations.split(observation)

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 from jax import Array
 
 from ac_jax.core.updates import Params
@@ -61,3 +62,9 @@ class Model(Settings):
     ) -> tuple[Array, Memory]:
         """The outputs for one observation, and the memory after it."""
         raise NotImplementedError
+
+    def apply_along(
+        self, params: Params, space: Space, observations: list[Array], memory: Memory, ended: Array
+    ) -> Array:
+        """The outputs for each step of a trajectory, from the memory before its first."""
+        return jax.vmap(lambda observation: self.apply(params, space, observation, memory)[0])(observations)

@@ -35,11 +35,11 @@ class Dense(nn.Module):
         return jnp.where(kept, kernel / 3**0.5, 0.0)
 
 
-def activate(inputs: Array, activation: Activation, layer_norm: bool) -> Array:
-    """The nonlinearity, after normalising over all units with no learned scale or shift."""
+def activate(inputs: Array, activation: Activation, layer_norm: bool, units: int | None = -1) -> Array:
+    """The nonlinearity, after normalising over the `units` axis, or all, with no learned scale or shift."""
     if layer_norm:
-        centred = inputs - inputs.mean()
-        inputs = centred * jax.lax.rsqrt((centred**2).mean() + 1e-5)
+        centred = inputs - inputs.mean(units, keepdims=True)
+        inputs = centred * jax.lax.rsqrt((centred**2).mean(units, keepdims=True) + 1e-5)
     function: Callable[[Array], Array] = getattr(nn, activation)
     return function(inputs)
 
@@ -51,11 +51,25 @@ def patches(grid: Array, size: int) -> Array:
     return jnp.concatenate([grid[r : r + height, c : c + width] for r, c in shifts], axis=-1)
 
 
-def gru(inputs: Array, memory: Array) -> Array:
-    """One step of a gated recurrent unit (Cho et al. 2014). Call it inside a compact module."""
-    from_inputs = jnp.split(Dense(3 * memory.size, name="gru_inputs")(inputs), 3)
-    from_memory = jnp.split(Dense(3 * memory.size, name="gru_memory")(memory), 3)
-    reset = nn.sigmoid(from_inputs[0] + from_memory[0])
-    keep = nn.sigmoid(from_inputs[1] + from_memory[1])
-    candidate = nn.tanh(from_inputs[2] + reset * from_memory[2])
-    return keep * memory + (1 - keep) * candidate
+def gru(inputs: Array, memory: Array, ended: Array | None = None) -> Array:
+    """A gated recurrent unit (Cho et al. 2014): its next memory. Call it inside a compact module.
+
+    With `ended`, it runs along the inputs' first axis, and is cleared after each ending.
+    """
+    from_inputs = Dense(3 * memory.size, name="gru_inputs")(inputs)
+    from_memory = Dense(3 * memory.size, name="gru_memory")
+
+    if ended is None:
+        return _gated(memory, from_inputs, from_memory(memory))
+
+    def advance(memory: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        memory = _gated(memory, now[0], from_memory(memory))
+        return jnp.where(now[1], 0.0, memory), memory
+
+    return jax.lax.scan(advance, memory, (from_inputs, ended))[1]
+
+
+def _gated(memory: Array, from_inputs: Array, from_memory: Array) -> Array:
+    new, old = jnp.split(from_inputs, 3), jnp.split(from_memory, 3)
+    reset, keep = nn.sigmoid(new[0] + old[0]), nn.sigmoid(new[1] + old[1])
+    return keep * memory + (1 - keep) * nn.tanh(new[2] + reset * old[2])

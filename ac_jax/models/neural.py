@@ -36,9 +36,11 @@ class NeuralModel(Model):
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
     ) -> tuple[Array, Memory]:
+        return self._through(params, space, observation, memory)
+
+    def _through(self, params: Params, *inputs: Any) -> Any:
         network = _Network(len(params["head"]["bias"]), len(params.get("log_std", ())))
-        result: Any = network.apply({"params": params}, self, space, observation, memory)
-        return result
+        return network.apply({"params": params}, self, *inputs)
 
 
 class _Network(nn.Module):
@@ -50,7 +52,8 @@ class _Network(nn.Module):
         features, memory = model.features(*inputs)
         outputs = Dense(self.outputs, _HEAD_GAIN, name="head")(features)
         if self.spreads:  # the same in every state: a σ that the network computes collapses easily
-            outputs = jnp.append(outputs, self.param("log_std", nn.initializers.zeros, (self.spreads,)))
+            log_std = self.param("log_std", nn.initializers.zeros, (self.spreads,))
+            outputs = jnp.append(outputs, jnp.broadcast_to(log_std, (*outputs.shape[:-1], self.spreads)), -1)
         return outputs, memory
 
 
@@ -63,9 +66,9 @@ class LayeredModel(NeuralModel):
     layer_norm: bool = False
     sparsity: Fraction | None = None
 
-    def _layer(self, inputs: Array, width: int, name: str) -> Array:
+    def _layer(self, inputs: Array, width: int, name: str, units: int | None = -1) -> Array:
         outputs = Dense(width, sparsity=self.sparsity, name=name)(inputs)
-        return activate(outputs, self.activation, self.layer_norm)
+        return activate(outputs, self.activation, self.layer_norm, units)
 
     def _dense_layers(self, features: Array) -> Array:
         for index, width in enumerate(self.hidden):
@@ -100,7 +103,7 @@ class Conv(LayeredModel):
     channels: Widths = (16,)
     kernel_size: Count = 3
 
-    chunk_steps = 256
+    chunk_steps = 128
 
     def fits(self, space: Space) -> bool:
         """Whether the observations are one grid, large enough for the convolutions."""
@@ -118,7 +121,7 @@ class Conv(LayeredModel):
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
         grid = jnp.atleast_3d(observation[0].reshape(space.parts[0].shape))
         for index, channels in enumerate(self.channels):
-            grid = self._layer(patches(grid, self.kernel_size), channels, f"convolution_{index}")
+            grid = self._layer(patches(grid, self.kernel_size), channels, f"convolution_{index}", units=None)
         return self._dense_layers(grid.ravel()), None
 
 
@@ -137,9 +140,18 @@ class Recurrent(LayeredModel):
     def initial_memory(self) -> Memory:
         return jnp.zeros(self.memory_size)
 
-    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
-        memory = gru(self._dense_layers(space.vector(observation)), memory)
+    def features(
+        self, space: Space, observation: list[Array], memory: Memory, ended: Array | None = None
+    ) -> tuple[Array, Memory]:
+        vector = space.vector if ended is None else jax.vmap(space.vector)
+        memory = gru(self._dense_layers(vector(observation)), memory, ended)
         return memory, memory
+
+    def apply_along(
+        self, params: Params, space: Space, observations: list[Array], memory: Memory, ended: Array
+    ) -> Array:
+        """Only the GRU's own product waits for the step before. The other layers take all steps at once."""
+        return self._through(params, space, observations, memory, ended)[0]
 
 
 class FlaxModel(NeuralModel):

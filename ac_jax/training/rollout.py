@@ -1,5 +1,7 @@
 """Acting: one environment's steps between two updates."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -44,12 +46,10 @@ def roll_out(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walk
     def step(walker: Walker, index: Array | int) -> tuple[Walker, Any]:
         return _step(plan, agent, walker, jax.random.fold_in(key, index))
 
-    if plan.algorithm.whole_episodes:
-        return _until_episode_ends(step, walker, plan.rollout_length)
     if plan.rollout_length == 1:  # with no loop in between, XLA shares this forward pass with the update
         walker, record = _step(plan, agent, walker, key)
         return walker, jax.tree.map(lambda array: array[None], record)
-    return jax.lax.scan(step, walker, jnp.arange(plan.rollout_length))
+    return _recorded(step, walker, plan.rollout_length, plan.algorithm.whole_episodes)
 
 
 def _step(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker, tuple[Experience, Notes]]:
@@ -85,23 +85,44 @@ def _sarsa_action(agent: Agent, observation: list[Array], key: Array) -> Array |
     return agent.actor(agent.params.actor, observation)[0].sample(key) if agent.action_values else None
 
 
-def _until_episode_ends(step: Any, walker: Walker, longest: int) -> tuple[Walker, Any]:
-    """Records are zeros after the ending, and the walker waits at the start of the next episode."""
+def _recorded(step: Any, walker: Walker, length: int, one_episode: bool) -> tuple[Walker, Any]:
+    """Like `lax.scan`, whose records under `vmap` would lie in time order and all need transposing.
+
+    After `one_episode` the records are zeros, and the walker waits at the start of the next.
+    """
     step = jax.jit(step)  # traced once, for its shapes and for the loop
     shapes = jax.eval_shape(step, walker, jnp.int32(0))[1]
-    records = jax.tree.map(lambda shape: jnp.zeros((longest, *shape.shape), shape.dtype), shapes)
+    records = jax.tree.map(lambda shape: jnp.zeros((length, *shape.shape), shape.dtype), shapes)
 
     def advance(carry: Any) -> Any:
         index, running, walker, records = carry
         moved, record = step(walker, index)
-        record = _select(running, record, jax.tree.map(jnp.zeros_like, record))
-        records = jax.tree.map(
-            lambda all, one: jax.lax.dynamic_update_index_in_dim(all, one, index, 0), records, record
-        )
-        return index + 1, running & ~record[0].ended, _select(running, moved, walker), records
+        if one_episode:
+            moved, record = _select(running, (moved, record), (walker, jax.tree.map(jnp.zeros_like, record)))
+            running &= ~record[0].ended
+        return index + 1, running, moved, _writer(0)(records, record, index)
 
     start = jnp.int32(0), jnp.asarray(True), walker, records
-    return jax.lax.while_loop(lambda carry: (carry[0] < longest) & largest(carry[1]), advance, start)[2:]
+    return jax.lax.while_loop(lambda carry: (carry[0] < length) & largest(carry[1]), advance, start)[2:]
+
+
+def _writer(axis: int) -> Callable:
+    """Puts a record at an index along `axis`. JAX's own `vmap` rule would make a slower scatter of it."""
+
+    @jax.custom_batching.custom_vmap
+    def write(records: Any, record: Any, index: Array) -> Any:
+        update = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+        return jax.tree.map(lambda all, one: update(all, one, index, axis), records, record)
+
+    @write.def_vmap
+    def write_lanes(lanes: int, batched: Any, records: Any, record: Any, index: Array) -> Any:
+        assert not batched[2], "the lanes share one index"
+        records, record = jax.tree.map(
+            lambda x, has: x if has else jax.lax.broadcast(x, (lanes,)), (records, record), tuple(batched[:2])
+        )
+        return _writer(axis + 1)(records, record, index), jax.tree.map(lambda _: True, records)
+
+    return write
 
 
 def _select(condition: Array, if_true: Any, if_false: Any) -> Any:
