@@ -21,6 +21,7 @@ from ac_jax.watching import headline
 
 _SLICE_SECONDS = 0.5
 _FIRST_SLICE_STEPS = 8192
+_CHEAP_ROLLOUT_BYTES = 6 * 2**20  # each call maps its memory anew, so larger rollouts get longer slices
 _EVALUATION = "evaluation_return"
 _EVALUATION_KEY: Any = np.zeros(2, np.uint32)  # the same episodes at every evaluation, in every run
 
@@ -41,15 +42,16 @@ class SlicedRun:
         return cls(plan, Result.of(config, _initial_state()(plan, key, start)), *watching)
 
     def finish(self, progress: bool | None, after_slice: Callable[[], None] = lambda: None) -> Result:
-        """Run slices that take about half a second each."""
+        """Run slices that take about half a second each, or up to two."""
         plan, shards = self.plan, placement.shard_count(self.plan)
         shardings = loop.shardings(plan, shards) if shards > 1 else None
         # Placed as each slice leaves it, so that the first call is like all the others.
-        state, ticks = (
-            jax.device_put(self.result.state, shardings),
-            max(_FIRST_SLICE_STEPS // plan.tick_steps, 1),
+        state = jax.device_put(
+            jax.device_get(self.result.state) if shards > 1 else self.result.state, shardings
         )
+        ticks = max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
+        length = _SLICE_SECONDS * np.clip(plan.rollout_bytes() / shards / _CHEAP_ROLLOUT_BYTES, 1, 4)
         advance, seconds = _advance(shards, plan.model.sparse, shardings), 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
             advance(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
@@ -59,7 +61,7 @@ class SlicedRun:
                 state = advance(plan, state, np.int32(min(clock + ticks, self._next_pause())))
                 self._take(state)
                 seconds += (took := time.perf_counter() - began)
-                ticks = max(int((self.clock - clock) * _SLICE_SECONDS / took), 1)
+                ticks = max(int((self.clock - clock) * length / took), 1)
                 self._report(
                     range(reported, self.windows_done), (self.clock * plan.tick_steps - steps) / seconds, bar
                 )

@@ -5,8 +5,10 @@ import argparse
 from benchmarks import coverage, features, harness, returns, same_work, scaling, solving
 
 PARTS = {
-    "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.quick),
-    "random-work": lambda options: same_work.compare(same_work.drawn_at_random(options.draw), options.quick),
+    "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.only, options.quick),
+    "random-work": lambda options: same_work.compare(
+        same_work.drawn_at_random(options.draw), options.only, options.quick
+    ),
     "solve": lambda options: solving.time_to_solve(options.quick),
     "start-up": lambda options: solving.from_process_start(options.quick),
     "scaling": lambda options: scaling.plot(options.quick),
@@ -27,7 +29,9 @@ def main() -> None:
         "--quick", action="store_true", help="only check that it runs; the figures mean nothing"
     )
     parser.add_argument("--draw", type=int, default=2027, help="the seed that draws random-work's workloads")
-    parser.add_argument("--only", default="", help="for returns: environments whose id matches this pattern")
+    parser.add_argument(
+        "--only", default="", help="for same-work, random-work and returns: only rows that match this pattern"
+    )
     options = parser.parse_args()
     for part in set(options.parts) - set(PARTS):
         parser.error(f"unknown part {part!r}; choose from {', '.join(PARTS)}")

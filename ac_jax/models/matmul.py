@@ -39,10 +39,14 @@ def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
     inputs, cotangent = _rows(inputs), _rows(cotangent)
     if jax.default_backend() != "cpu" or len(inputs) == 1:
         return inputs.T @ cotangent
-    keep = jax.lax.optimization_barrier  # or XLA folds the transposition back into the product
-    if inputs.shape[1] <= cotangent.shape[1]:
-        return keep(inputs.T) @ cotangent
-    return keep(keep(cotangent.T) @ inputs).T  # transpose the narrower of the two
+    if inputs.size <= cotangent.size + 2 * inputs.shape[1] * cotangent.shape[1]:  # whichever moves less
+        return _transposed(inputs) @ cotangent
+    return _transposed(jax.lax.optimization_barrier(_transposed(cotangent) @ inputs))
+
+
+def _transposed(matrix: Array) -> Array:
+    """In memory. Without the barrier XLA would fold it into its neighbours."""
+    return jax.lax.optimization_barrier(matrix.T)
 
 
 def _batched(arrays: tuple[Array, Array], axes: tuple[Any, Any]) -> tuple[Array, int]:

@@ -15,7 +15,6 @@ from ac_jax.training import placement
 from ac_jax.training.plan import Plan
 
 _CPU_ENVIRONMENTS = 128  # on each device: enough to hide the cost of launching each operation
-_CPU_NETWORK_BYTES = 40_000  # a larger network hides that cost with fewer environments
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
 _ACCELERATOR_BYTES = 4 * 2**30
 
@@ -33,10 +32,10 @@ def groups(plans: Sequence[Plan]) -> list[list[int]]:
 
 def training_lanes(plan: Plan) -> int:
     """How many runs one device trains side by side, at most."""
-    copies, weight_bytes = 4 + (3 * plan.num_envs if plan.traced else 0), plan.weight_bytes()
-    run_bytes = copies * weight_bytes + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
+    copies = 4 + (3 * plan.num_envs if plan.traced else 0)
+    run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
     if placement.on_cpu():
-        work = plan.num_envs * (max(weight_bytes / _CPU_NETWORK_BYTES, 1) if plan.model.neural else 1)
+        work = plan.num_envs * placement.network_size(plan)
         return max(int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / work, _CPU_BYTES / run_bytes)), 1)
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
@@ -77,7 +76,7 @@ class RunBatch:
         leaves, structure = jax.tree.flatten(self.plan)
         leaves = [leaf[rows] if varies else leaf for leaf, varies in zip(leaves, self.varying, strict=True)]
         runs = self.padded[rows]
-        return RunBatch(runs, runs, self.lanes, structure.unflatten(leaves), self.varying)
+        return RunBatch(runs, runs, self.lanes, jax.tree.unflatten(structure, leaves), self.varying)
 
 
 def cut(
@@ -99,7 +98,7 @@ def cut(
         padded = np.resize(own, (max(size, len(own) + -len(own) % lanes), 2))
         rows = np.searchsorted(settings, padded[:, 0])
         leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
-        yield RunBatch(own, padded, lanes, structure.unflatten(leaves), varying)
+        yield RunBatch(own, padded, lanes, jax.tree.unflatten(structure, leaves), varying)
 
 
 @functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps

@@ -39,7 +39,8 @@ def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
     largest_size = (
         cache_factor() * model.chunk_steps // (8 if model.recurrent else steps_each) if on_cpu() else count
     )
-    chunks = math.ceil(count / max(largest_size, 1))
+    # Two chunks gain less from the cache than the loop over them costs.
+    chunks = 1 if count <= 2 * largest_size else math.ceil(count / max(largest_size, 1))
     return count, chunks, math.ceil(count / chunks)
 
 

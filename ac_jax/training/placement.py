@@ -56,10 +56,17 @@ def mesh(devices: Sequence[Any]) -> Mesh:
     return Mesh(list(devices), (AXIS,))
 
 
+def network_size(plan: Plan) -> float:
+    """How many times the work of the default network one step takes, and at least 1."""
+    return max(plan.weight_bytes() / 40_000, 1) if plan.model.neural else 1
+
+
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
     # With fewer steps on each device between two exchanges, the exchange costs more than it saves.
-    least = plan.model.chunk_steps // 4 if on_cpu() else _LEAST_ACCELERATOR_SHARE
+    least: float = _LEAST_ACCELERATOR_SHARE
+    if on_cpu():
+        least = min(plan.model.chunk_steps // 4, 24 + 256 / network_size(plan))
     for shards in range(len(free_devices()), 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
             share = math.ceil(plan.num_envs / shards)
