@@ -172,9 +172,12 @@ def test_start_carries_the_agent_into_a_new_schedule():
         ac.train(SMALL.replace(model=ac.MLP((8,), "relu")), KEY, start=first)
 
 
-def test_memory_is_cleared_before_an_episode_s_first_action_in_rollout_and_update_alike():
+@pytest.mark.parametrize(("actions", "layer_norm"), [("discrete", False), ("box", True)])
+def test_memory_is_cleared_before_an_episode_s_first_action_in_rollout_and_update_alike(actions, layer_norm):
     method = ac.PPO(rollout_steps=10, minibatches=1)
-    plan = ac.Config(match(), algorithm=method, model=ac.Recurrent(), num_envs=1).plan()
+    plan = ac.Config(
+        match("dict", actions), algorithm=method, model=ac.Recurrent(layer_norm=layer_norm), num_envs=1
+    ).plan()
 
     @jax.jit
     def replay():
