@@ -39,7 +39,7 @@ def trained(method, task, steps):
         (AVERAGE | {"trace_decay": 0.7}, {"num_envs": 3}),
         ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 512}),  # on two devices
         (AVERAGE | {"trace_decay": 0.5}, {"num_envs": 513}),  # with a spare environment
-        ({}, EPISODIC | {"num_envs": 2054}),  # in chunks that overlap
+        ({}, EPISODIC | {"num_envs": 4100}),  # in chunks that overlap
         (AVERAGE, {"num_envs": 2053}),
     ],
     ids=str,

@@ -9,6 +9,7 @@ import pytest
 import ac_jax as ac
 from ac_jax.algorithms import trajectories
 from ac_jax.core.random import fast_key
+from ac_jax.sweeps.batches import training_lanes
 from ac_jax.training import loop, metrics, placement
 from ac_jax.training.rollout import roll_out
 from tests.environments import Changed, Echo, match, seek
@@ -69,6 +70,26 @@ def test_ppo_s_minibatches_are_the_same_on_two_devices_as_in_a_sweep(model, roll
     assert placement.shard_count(config.plan()) == 2
     study = ac.sweep(config, KEY, seeds=1)
     assert_close(ac.train(config, study.keys[0]).agent.params, study.agent(0, 0).params)
+
+
+class InSmallChunks(ac.MLP):
+    chunk_steps = 3
+
+
+@pytest.mark.parametrize(
+    "method", [ac.A2C(rollout_steps=3), ac.PPO(rollout_steps=4, minibatches=2), ac.Reinforce()]
+)
+def test_chunks_change_only_the_rounding(method):
+    method = method.replace(optimizer="sgd", actor_step=0.3, critic_step=0.3)
+    config = ac.Config(match(), algorithm=method, model=ac.MLP((8,)), num_envs=13, total_steps=160)
+    whole, chunked = (ac.train(config.replace(model=model((8,))), KEY) for model in (ac.MLP, InSmallChunks))
+    assert_close((chunked.agent.params, chunked.metrics), (whole.agent.params, whole.metrics))
+
+
+def test_a_large_network_is_split_with_fewer_environments_and_gets_fewer_lanes():
+    small, large = (SMALL.replace(model=ac.MLP((width, width)), num_envs=100).plan() for width in (64, 512))
+    assert (placement.shard_count(small), placement.shard_count(large)) == (1, 2)
+    assert [training_lanes(plan.replace(num_envs=16)) for plan in (small, large)] == [8, 1]
 
 
 def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():

@@ -1,10 +1,13 @@
 import csv
 import socket
+from unittest import mock
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import ac_jax as ac
@@ -61,6 +64,17 @@ def test_runs_that_take_turns_end_as_they_would_alone(
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
         assert_close({name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics)
+
+
+@given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
+def test_batches_hold_every_run_once_and_waste_less_than_one_team(count, most_lanes, devices):
+    runs = np.argwhere(np.ones((1, count)))
+    with mock.patch("jax.device_count", lambda: devices):
+        cut = list(batches.cut({0: BASE.plan()}, runs, most_lanes, take_turns=True))
+    (lanes,) = {batch.lanes for batch in cut}
+    assert lanes <= most_lanes and np.array_equal(np.concatenate([batch.runs for batch in cut]), runs)
+    assert all(devices * lanes <= len(batch.padded) <= (2 * devices - 1) * lanes for batch in cut)
+    assert sum(len(batch.padded) for batch in cut) == max(count + -count % lanes, devices * lanes)
 
 
 def test_static_fields_compile_once_a_group(compilations):
@@ -180,6 +194,7 @@ jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), coordinator_bind_ad
 import ac_jax as ac
 from tests.test_sweeps import BASE, GRID, KEY
 assert jax.device_count() == 2 * jax.local_device_count()
+ac.sweeps.batches.training_lanes = lambda plan: 2  # so that the last runs take turns
 study = ac.sweep(BASE, KEY, seeds=5, grid=GRID, directory={str(tmp_path / "study")!r})
 np.savez({str(tmp_path)!r} + "/" + sys.argv[1], reward=study.metrics["reward"], scores=study.scores())
 """

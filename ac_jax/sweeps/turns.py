@@ -24,7 +24,8 @@ def train_batch(batch: RunBatch, keys: np.ndarray) -> tuple[Agent, np.ndarray, n
     if len(batch.padded) > devices * batch.lanes:
         ends = kept(_in_turns(batch, keys, bounds=np.arange(devices + 1) * end // devices))
     else:
-        ends = batch.fetch(kept(_advance(batch, _begin(batch, keys), *np.repeat([[0], [end]], devices, 1))))
+        state = _advance(batch, _begin(batch, keys), np.full(devices, 0), np.full(devices, end))
+        ends = batch.fetch(kept(state))
     agent, history, cause = _rows(ends, slice(len(batch.runs)))
     return agent, history, cause != 0
 
@@ -48,7 +49,7 @@ def _begin(batch: RunBatch, keys: np.ndarray) -> loop.State:
 
 
 def _advance(batch: RunBatch, state: loop.State, starts: np.ndarray, stops: np.ndarray) -> loop.State:
-    """Each device from its start to its stop, in slices between which Ctrl-C is heard."""
+    """The same loop as `train`: each device from its start to its stop, in slices that let Ctrl-C in."""
     ticks = placement.ticks_per_call(batch.plan)
     for done in range(0, (stops - starts).max(), ticks):
         spans = np.minimum([starts + done, starts + done + ticks], stops).T.astype(np.int32)

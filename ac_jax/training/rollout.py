@@ -103,6 +103,8 @@ def _recorded(step: Any, walker: Walker, length: int, one_episode: bool) -> tupl
         return index + 1, running, moved, _writer(0)(records, record, index)
 
     start = jnp.int32(0), jnp.asarray(True), walker, records
+    if not one_episode:
+        return jax.lax.fori_loop(0, length, lambda _, carry: advance(carry), start)[2:]
     return jax.lax.while_loop(lambda carry: (carry[0] < length) & largest(carry[1]), advance, start)[2:]
 
 
