@@ -52,7 +52,7 @@ class SlicedRun:
         ticks = max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
         length = _SLICE_SECONDS * np.clip(plan.rollout_bytes() / shards / _CHEAP_ROLLOUT_BYTES, 1, 4)
-        advance, seconds = _advance(shards, plan.model.sparse, shardings), 0.0
+        advance, seconds = _advance(shards, placement.Kernels.of(plan), shardings), 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
             advance(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
             bar.unpause()
@@ -122,6 +122,6 @@ def _initial_state() -> Callable:
 
 
 @functools.cache
-def _advance(shards: int, sparse: bool, shardings: Any) -> Callable:
+def _advance(shards: int, kernels: placement.Kernels, shardings: Any) -> Callable:
     advance = functools.partial(loop.advance, shards=shards)
-    return placement.compiled(advance, shards, sparse, out_shardings=shardings)
+    return placement.compiled(advance, shards, kernels, out_shardings=shardings)

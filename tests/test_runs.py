@@ -13,8 +13,25 @@ from ac_jax.sweeps.batches import training_lanes
 from ac_jax.training import loop, metrics, placement
 from ac_jax.training.rollout import roll_out
 from tests.environments import Changed, Echo, match, seek
-from tests.helpers import KEY, TEXTBOOK, assert_close, keys, run_python, same_bits, train_many
+from tests.helpers import (
+    KEY,
+    TEXTBOOK,
+    assert_close,
+    finish,
+    keys,
+    run_python,
+    same_bits,
+    start_python,
+    train_many,
+)
 
+WIDE = ac.Config(
+    "CartPole-v1",
+    algorithm=ac.A2C(optimizer="sgd", actor_step=1.0, critic_step=1.0),
+    model=ac.MLP((96, 96)),
+    num_envs=128,
+    total_steps=3072,
+)
 SMALL = ac.Config("CartPole-v1", model=ac.MLP((8,)), total_steps=64_000)
 
 
@@ -90,6 +107,20 @@ def test_a_large_network_is_split_with_fewer_environments_and_gets_fewer_lanes()
     small, large = (SMALL.replace(model=ac.MLP((width, width)), num_envs=100).plan() for width in (64, 512))
     assert (placement.shard_count(small), placement.shard_count(large)) == (1, 2)
     assert [training_lanes(plan.replace(num_envs=16)) for plan in (small, large)] == [8, 1]
+
+
+def test_a_lone_device_learns_the_same_with_its_own_kernels(tmp_path):
+    script = f"""
+import ac_jax as ac
+from tests.test_runs import KEY, WIDE, placement
+assert placement.Kernels.of(WIDE.plan()).large
+ac.save({str(tmp_path / "lone")!r}, ac.train(WIDE, KEY))
+"""
+    lone = start_python("-c", script)
+    assert not placement.Kernels.of(WIDE.plan()).large
+    here, done = ac.train(WIDE, KEY), finish(lone)
+    assert done.returncode == 0, done.stderr
+    assert_close(ac.load(tmp_path / "lone").agent.params, here.agent.params)
 
 
 def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():

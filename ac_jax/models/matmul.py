@@ -37,9 +37,12 @@ def _input_gradient(cotangent: Array, inputs: Any, weights: Array) -> Array:
 
 def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
     inputs, cotangent = _rows(inputs), _rows(cotangent)
-    if jax.default_backend() != "cpu" or len(inputs) == 1:
+    size = inputs.shape[1] * cotangent.shape[1]
+    # With cores to spare, XLA's kernel wins on a large product: it alone shares out the sum.
+    shared = jax.local_device_count() == 1 and len(inputs) >= 1024 and size >= 8192
+    if jax.default_backend() != "cpu" or len(inputs) == 1 or shared:
         return inputs.T @ cotangent
-    if inputs.size <= cotangent.size + 2 * inputs.shape[1] * cotangent.shape[1]:  # whichever moves less
+    if inputs.size <= cotangent.size + 2 * size:  # whichever moves less
         return _transposed(inputs) @ cotangent
     return _transposed(jax.lax.optimization_barrier(_transposed(cotangent) @ inputs))
 

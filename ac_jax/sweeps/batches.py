@@ -35,7 +35,8 @@ def training_lanes(plan: Plan) -> int:
     copies = 4 + (3 * plan.num_envs if plan.traced else 0)
     run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
     if placement.on_cpu():
-        work = plan.num_envs * placement.network_size(plan)
+        # A lone device has no turns to take, and its threads share large kernels best.
+        work = plan.num_envs * (placement.network_size(plan) if jax.local_device_count() > 1 else 1)
         return max(int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / work, _CPU_BYTES / run_bytes)), 1)
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
@@ -49,6 +50,7 @@ class RunBatch:
     lanes: int  # the runs that one device holds
     plan: Plan  # whose floats have one entry for each padded run, where they vary
     varying: tuple[bool, ...]
+    kernels: placement.Kernels
 
     def map(self, function: Callable, each: Any, *shared: Any, runs_once: bool = False) -> Any:
         """`function(plan, each, *shared)` for every padded run. The outputs stay on the devices."""
@@ -57,7 +59,7 @@ class RunBatch:
         batched += (False,) * (len(arrays) - len(batched))
         if jax.process_count() > 1:
             arrays = list(map(_distributed, placement.run_specs(batched), arrays))
-        return _spread(function, structure, batched, self.plan.model.sparse, runs_once)(*arrays)
+        return _spread(function, structure, batched, self.kernels, runs_once)(*arrays)
 
     def fetch(self, outputs: Any) -> Any:
         """What `map` gave, in every process."""
@@ -75,8 +77,8 @@ class RunBatch:
         rows = (turn * held + np.arange(held)) % len(self.padded)
         leaves, structure = jax.tree.flatten(self.plan)
         leaves = [leaf[rows] if varies else leaf for leaf, varies in zip(leaves, self.varying, strict=True)]
-        runs = self.padded[rows]
-        return RunBatch(runs, runs, self.lanes, jax.tree.unflatten(structure, leaves), self.varying)
+        runs, plan = self.padded[rows], jax.tree.unflatten(structure, leaves)
+        return dataclasses.replace(self, runs=runs, padded=runs, plan=plan)
 
 
 def cut(
@@ -90,7 +92,12 @@ def cut(
     lanes = math.ceil(len(runs) / (math.ceil(len(runs) / (most_lanes * devices)) * devices))
     size = devices * lanes
     starts = range(size, len(runs) - (size - lanes if take_turns else 0), size)
-    settings, structure = np.array(list(plans)), jax.tree.structure(next(iter(plans.values())))
+    first = next(iter(plans.values()))
+    settings, structure, kernels = (
+        np.array(list(plans)),
+        jax.tree.structure(first),
+        placement.Kernels.of(first, lanes),
+    )
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
@@ -98,16 +105,16 @@ def cut(
         padded = np.resize(own, (max(size, len(own) + -len(own) % lanes), 2))
         rows = np.searchsorted(settings, padded[:, 0])
         leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
-        yield RunBatch(own, padded, lanes, jax.tree.unflatten(structure, leaves), varying)
+        yield RunBatch(own, padded, lanes, jax.tree.unflatten(structure, leaves), varying, kernels)
 
 
 @functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps
 def _spread(
-    function: Callable, structure: Any, batched: tuple[bool, ...], sparse: bool, runs_once: bool
+    function: Callable, structure: Any, batched: tuple[bool, ...], kernels: placement.Kernels, runs_once: bool
 ) -> Callable:
     mesh = placement.mesh(jax.devices())
     mapped = placement.over_runs(lambda *arrays: function(*structure.unflatten(arrays)), batched, mesh)
-    return placement.compiled(mapped, mesh.size, sparse, runs_once)
+    return placement.compiled(mapped, mesh.size, kernels, runs_once)
 
 
 def _distributed(spec: PartitionSpec, array: Any) -> jax.Array:

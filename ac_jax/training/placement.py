@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,20 +28,38 @@ def cache_factor() -> int:
     return 8 if jax.local_device_count() == 1 else 1
 
 
+class Kernels(NamedTuple):
+    """What the compiler options depend on in a program's work."""
+
+    sparse: bool = False
+    large: bool = False  # worth handing to an idle core
+
+    @classmethod
+    def of(cls, plan: Plan, lanes: int = 1) -> "Kernels":
+        """For so many runs side by side."""
+        steps = lanes * plan.algorithm.steps_per_gradient(plan.task, plan.model, plan.num_envs)
+        lone = jax.local_device_count() == 1
+        return cls(plan.model.sparse, lone and plan.model.neural and steps * network_size(plan) >= 1024)
+
+
+_SMALL = Kernels()
+
+
 def compiled(
-    function: Callable, devices: int = 1, sparse: bool = False, runs_once: bool = False, **jit: Any
+    function: Callable, devices: int = 1, kernels: Kernels = _SMALL, runs_once: bool = False, **jit: Any
 ) -> Callable:
     """`jax.jit` for a call from the top level, which alone may carry compiler options."""
     options: dict[str, Any] = {
         "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
         "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
         "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small kernels stay on one thread
         "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
     }
+    if not kernels.large:  # they stay on one thread
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if devices > 1:  # no core is free to help with a kernel
         options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
-    if sparse:  # a sum that goes to a library cannot fuse with the gather before it
+    if kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     return jax.jit(function, compiler_options=options if on_cpu() else {}, **jit)
 
