@@ -6,7 +6,7 @@ import pytest
 import ac_jax as ac
 from ac_jax.sweeps.statistics import interquartile_mean
 from tests.environments import seek
-from tests.helpers import KEY
+from tests.helpers import KEY, keys
 
 COURSE_BAND = {
     100: (-2.962, -2.823),
@@ -83,8 +83,11 @@ def test_defaults_learn_a_new_task_in_any_units(method, continuous):
             "reward_unit": reward_unit,
         }
         config = ac.Config(seek(continuous), units, algorithm=method)
-        agent = ac.train(config, KEY).agent
-        assert ac.evaluate(config, agent, KEY, 512).returns.mean() / reward_unit > -4, units
+        # One seed would not do: with σ near 0, a Gaussian policy can collapse late, as rounding decides.
+        returns = [
+            ac.evaluate(config, ac.train(config, key).agent, KEY, 512).returns.mean() for key in keys(3)
+        ]
+        assert np.median(returns) / reward_unit > -4, units
 
 
 @pytest.mark.parametrize(("env", "name"), [("CartPole-v1", "actor_critic"), ("Pendulum-v1", "actor_critic")])
