@@ -102,10 +102,9 @@ SOLVED = {"CartPole-v1": 475, "Acrobot-v1": -90, "Pendulum-v1": -200}
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "name"), [pair for pair in ac.presets() if pair[0] in SOLVED])
 def test_the_classic_presets_solve_their_tasks(env, name):
-    assert (
-        interquartile_mean(ac.sweep(ac.preset(env, name), KEY, seeds=4, episodes=256).scores()[0])
-        > SOLVED[env]
-    )
+    seeds = 16 if name == "stream" else 4  # its seeds differ most
+    study = ac.sweep(ac.preset(env, name), KEY, seeds=seeds, episodes=256)
+    assert interquartile_mean(study.scores()[0]) > SOLVED[env]
 
 
 @pytest.mark.slow
