@@ -44,7 +44,7 @@ class Softmax(NamedTuple):
 
 @jax.custom_jvp
 def _log_softmax(preferences: Array) -> Array:
-    shifted = preferences - preferences.max(axis=-1, keepdims=True)
+    shifted = preferences - _apart(lambda x: x.max(axis=-1), preferences)[..., None]
     return shifted - _apart(jnp.log, _apart(jnp.exp, shifted).sum(axis=-1))[..., None]
 
 

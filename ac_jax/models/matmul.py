@@ -11,6 +11,7 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.interpreters import ad, batching, mlir
 
 _matmul = jax.extend.core.Primitive("ac_jax_matmul")
@@ -49,7 +50,7 @@ def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
 
 def _transposed(matrix: Array) -> Array:
     """In memory. Without the barrier XLA would fold it into its neighbours."""
-    return jax.lax.optimization_barrier(matrix.T)
+    return jax.lax.optimization_barrier(with_layout_constraint(matrix.T, Layout((0, 1))))
 
 
 def _batched(arrays: tuple[Array, Array], axes: tuple[Any, Any]) -> tuple[Array, int]:
