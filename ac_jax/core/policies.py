@@ -1,12 +1,13 @@
 """The distribution over actions in one state."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from ac_jax.core.fusion import apart
 
 
 class Softmax(NamedTuple):
@@ -20,22 +21,22 @@ class Softmax(NamedTuple):
     @property
     def probabilities(self) -> Array:
         """π(a) for every action."""
-        return jnp.exp(_log_softmax(self.preferences))
+        return _softmax(self.preferences)[0]
 
     def log_prob(self, action: Array) -> Array:
         """ln π(action)."""
         taken = jnp.arange(self.preferences.shape[-1]) == jnp.expand_dims(action, -1)
-        return jnp.where(taken, _log_softmax(self.preferences), 0.0).sum()
+        return jnp.where(taken, _softmax(self.preferences)[1], 0.0).sum()
 
     def entropy(self) -> Array:
         """−Σ π ln π, in nats."""
-        logs = _log_softmax(self.preferences)
-        return -(_apart(jnp.exp, logs) * logs).sum()
+        probabilities, logs = _softmax(self.preferences)
+        return -(probabilities * logs).sum()
 
     def sample(self, key: Array) -> Array:
         """The action whose preference is largest after adding Gumbel noise."""
-        noise = jax.lax.optimization_barrier(jax.random.gumbel(key, self.preferences.shape))
-        return jnp.argmax(self.preferences + noise, axis=-1)
+        uniform = jax.random.uniform(key, self.preferences.shape, minval=jnp.finfo(float).tiny)
+        return jnp.argmax(self.preferences + apart(_gumbel, uniform), axis=-1)
 
     def mode(self) -> Array:
         """The most likely action."""
@@ -43,21 +44,25 @@ class Softmax(NamedTuple):
 
 
 @jax.custom_jvp
-def _log_softmax(preferences: Array) -> Array:
-    shifted = preferences - _apart(lambda x: x.max(axis=-1), preferences)[..., None]
-    return shifted - _apart(jnp.log, _apart(jnp.exp, shifted).sum(axis=-1))[..., None]
+def _softmax(preferences: Array) -> tuple[Array, Array]:
+    """π and ln π."""
+    preferences = jax.lax.optimization_barrier(preferences)  # a maximum is slow when fused with a bias
+    shifted = preferences - preferences.max(axis=-1, keepdims=True)
+    weights = apart(jnp.exp, shifted)
+    total = weights.sum(axis=-1, keepdims=True)
+    return weights / total, shifted - apart(jnp.log, total)
 
 
-@_log_softmax.defjvp
-def _log_softmax_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """∇ln π(a) = ∇h(a) − Σ π(b) ∇h(b)."""
-    logs = _log_softmax(*primals)
-    return logs, tangents[0] - (_apart(jnp.exp, logs) * tangents[0]).sum(axis=-1, keepdims=True)
+@_softmax.defjvp
+def _softmax_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    """∇ln π(a) = ∇h(a) − Σ π(b) ∇h(b), and ∇π = π ∇ln π."""
+    probabilities, logs = _softmax(*primals)
+    change = tangents[0] - (probabilities * tangents[0]).sum(axis=-1, keepdims=True)
+    return (probabilities, logs), (probabilities * change, change)
 
 
-def _apart(function: Callable, array: Array) -> Array:
-    """Fused into a loop over a few actions, a costly function would not be vectorised along the batch."""
-    return jax.lax.optimization_barrier(function(jax.lax.optimization_barrier(array)))
+def _gumbel(uniform: Array) -> Array:
+    return -jnp.log(-jnp.log(uniform))
 
 
 class Gaussian(NamedTuple):
@@ -77,7 +82,8 @@ class Gaussian(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """An unclipped action."""
-        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, jnp.shape(self.mean))
+        noise = jax.lax.optimization_barrier(jax.random.normal(key, jnp.shape(self.mean)))  # drawn once
+        return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> Array:
         """The most likely action."""

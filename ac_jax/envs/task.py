@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ac_jax.core.fusion import with_sines_apart
 from ac_jax.core.random import fast_key
 from ac_jax.envs import registry, spaces
 from ac_jax.envs.params import NO_LIMIT, TIME_LIMIT_FIELD, fields_of, override
@@ -100,6 +101,9 @@ class Task(Settings):
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[Transition, Position]:
         """Take an action. After an ending, the position belongs to the next episode."""
+        return with_sines_apart(lambda: self._step(key, state, action))
+
+    def _step(self, key: Array, state: Any, action: Any) -> tuple[Transition, Position]:
         observation, state, reward, *flags, info = self.env.step(self._key(key), state, action, self.params)
         if not self.interface.tells_endings_apart:
             flags, info = [functools.reduce(jnp.logical_or, flags), False], {"final_observation": observation}
