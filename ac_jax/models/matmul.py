@@ -49,8 +49,9 @@ def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
 
 
 def _transposed(matrix: Array) -> Array:
-    """In memory. Without the barrier XLA would fold it into its neighbours."""
-    return jax.lax.optimization_barrier(with_layout_constraint(matrix.T, Layout((0, 1))))
+    """In memory, by a kernel that does nothing else: its loop is not vectorised."""
+    fence = jax.lax.optimization_barrier
+    return fence(with_layout_constraint(fence(matrix).T, Layout((0, 1))))
 
 
 def _batched(arrays: tuple[Array, Array], axes: tuple[Any, Any]) -> tuple[Array, int]:
