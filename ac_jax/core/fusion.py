@@ -1,10 +1,11 @@
-"""Keeping costly elementwise functions out of XLA's fused loops on CPU.
+"""Keeping costly work out of XLA's fused loops on CPU.
 
-XLA copies such a function into every loop that needs its result, so that one step of MountainCar takes
-the same cosine eight times. And it vectorises only along the last axis, which may be two actions long.
+XLA copies a computation into every loop that needs its result: one step of MountainCar would take the same
+cosine eight times. And it vectorises only along the last axis, which may be two actions long.
 """
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,34 +15,48 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _apart = core.Primitive("ac_jax_apart")
-_COPIED = {jax.lax.sin_p: jnp.sin, jax.lax.cos_p: jnp.cos}
+_SINES = {jax.lax.sin_p: jnp.sin, jax.lax.cos_p: jnp.cos}
 
 
 def apart(function: Callable[[Array], Array], array: Array) -> Array:
-    """`function(array)` for an elementwise function of floats: once, in one flat loop under any `vmap`."""
+    """`function(array)` for an elementwise function that keeps the type: once, in one flat loop."""
     return _apart.bind(array, function=function)
 
 
-def with_sines_apart(computation: Callable[[], Any]) -> Any:
-    """`computation()`, with every sine and cosine in it taken `apart`. It is for code that we did not write."""
+def without_repeats(computation: Callable[[], Any]) -> Any:
+    """`computation()`, with its sines and its much-read flags set `apart`. It is for an environment's code.
+
+    One such flag is the end of an episode, which picks each field of the next state.
+    """
     traced, shapes = jax.make_jaxpr(computation, return_shape=True)()
-    outputs = jax.core.eval_jaxpr(_rewritten(traced.jaxpr), traced.consts)
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(_rewritten(traced))())
 
 
-def _rewritten(jaxpr: core.Jaxpr) -> core.Jaxpr:
+def _rewritten(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     """The same object if nothing changes, which keeps JAX's caches of it."""
-    equations = list(map(_rewritten_equation, jaxpr.eqns))
-    return jaxpr if equations == list(jaxpr.eqns) else jaxpr.replace(eqns=equations)
+    jaxpr = closed.jaxpr
+    reads = [*(value for equation in jaxpr.eqns for value in equation.invars), *jaxpr.outvars]
+    readers = collections.Counter(map(id, reads))
+    equations = [new for equation in jaxpr.eqns for new in _replacements(equation, readers)]
+    return closed if equations == jaxpr.eqns else core.ClosedJaxpr(jaxpr.replace(eqns=equations), closed.consts)
 
 
-def _rewritten_equation(equation: core.JaxprEqn) -> core.JaxprEqn:
-    if equation.primitive in _COPIED:
-        return equation.replace(primitive=_apart, params={"function": _COPIED[equation.primitive]})
-    inner = equation.params.get("jaxpr")  # of a `jit` or a `scan`
-    if isinstance(inner, core.ClosedJaxpr) and (new := _rewritten(inner.jaxpr)) is not inner.jaxpr:
-        return equation.replace(params=equation.params | {"jaxpr": core.ClosedJaxpr(new, inner.consts)})
-    return equation
+def _replacements(equation: core.JaxprEqn, readers: dict[int, int]) -> Iterator[core.JaxprEqn]:
+    inner, outputs = equation.params.get("jaxpr"), equation.outvars  # of a `jit` or a `scan`
+    if isinstance(inner, core.ClosedJaxpr) and (rewritten := _rewritten(inner)) is not inner:
+        yield equation.replace(params=equation.params | {"jaxpr": rewritten})
+    elif equation.primitive in _SINES:
+        yield equation.replace(primitive=_apart, params={"function": _SINES[equation.primitive]})
+    elif len(outputs) == 1 and _is_flag(outputs[0].aval) and readers[id(outputs[0])] >= 3:
+        flag = [core.Var(outputs[0].aval)]
+        yield equation.replace(outvars=flag)
+        yield equation.replace(primitive=_apart, params={"function": jnp.asarray}, invars=flag, effects=core.no_effects)
+    else:
+        yield equation
+
+
+def _is_flag(type: Any) -> bool:
+    return type.shape == () and type.dtype == bool
 
 
 def _fused(array: Array, function: Callable) -> Array:
@@ -53,7 +68,7 @@ def _fenced(array: Array, function: Callable) -> Array:
     return fence(function(fence(array.ravel()))).reshape(array.shape)
 
 
-def _change(tangent: Array, array: Array, function: Callable) -> Any:
+def _change(tangent: Array, array: Array, function: Callable) -> Array:
     return jax.jvp(function, (array,), (tangent,))[1]
 
 

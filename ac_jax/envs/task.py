@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ac_jax.core.fusion import with_sines_apart
+from ac_jax.core.fusion import apart, without_repeats
 from ac_jax.core.random import fast_key
 from ac_jax.envs import registry, spaces
 from ac_jax.envs.params import NO_LIMIT, TIME_LIMIT_FIELD, fields_of, override
@@ -101,7 +101,7 @@ class Task(Settings):
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[Transition, Position]:
         """Take an action. After an ending, the position belongs to the next episode."""
-        return with_sines_apart(lambda: self._step(key, state, action))
+        return without_repeats(lambda: self._step(key, state, action))
 
     def _step(self, key: Array, state: Any, action: Any) -> tuple[Transition, Position]:
         observation, state, reward, *flags, info = self.env.step(self._key(key), state, action, self.params)
@@ -113,7 +113,7 @@ class Task(Settings):
         if self.time_limit == "terminal":
             terminated |= truncated
         split = self.interface.observations.split
-        reward = jnp.asarray(reward, np.float32).reshape(())
+        reward = apart(jnp.asarray, jnp.asarray(reward, np.float32).reshape(()))  # many loops read it
         transition = Transition(reward, split(info["final_observation"]), terminated, truncated & ~terminated)
         return transition, Position(split(observation), without_weak_types(state))
 
