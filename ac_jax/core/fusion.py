@@ -38,7 +38,9 @@ def _rewritten(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     reads = [*(value for equation in jaxpr.eqns for value in equation.invars), *jaxpr.outvars]
     readers = collections.Counter(map(id, reads))
     equations = [new for equation in jaxpr.eqns for new in _replacements(equation, readers)]
-    return closed if equations == jaxpr.eqns else core.ClosedJaxpr(jaxpr.replace(eqns=equations), closed.consts)
+    return (
+        closed if equations == jaxpr.eqns else core.ClosedJaxpr(jaxpr.replace(eqns=equations), closed.consts)
+    )
 
 
 def _replacements(equation: core.JaxprEqn, readers: dict[int, int]) -> Iterator[core.JaxprEqn]:
@@ -50,7 +52,9 @@ def _replacements(equation: core.JaxprEqn, readers: dict[int, int]) -> Iterator[
     elif len(outputs) == 1 and _is_flag(outputs[0].aval) and readers[id(outputs[0])] >= 3:
         flag = [core.Var(outputs[0].aval)]
         yield equation.replace(outvars=flag)
-        yield equation.replace(primitive=_apart, params={"function": jnp.asarray}, invars=flag, effects=core.no_effects)
+        yield equation.replace(
+            primitive=_apart, params={"function": jnp.asarray}, invars=flag, effects=core.no_effects
+        )
     else:
         yield equation
 

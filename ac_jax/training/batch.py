@@ -24,12 +24,22 @@ def chunked_map(function: Callable, samples: Any, model: Model, steps_each: int 
     if chunks == 1:
         return jax.vmap(function)(samples)
 
-    def stack(array: Array) -> Array:
-        padded = jnp.concatenate([array, array[: chunks * size - count]])
-        return padded.reshape(chunks, size, *array.shape[1:])
+    def joined(array: Array) -> Array:
+        rows, last = array.reshape(chunks * size, *array.shape[2:]), (chunks - 1) * size
+        return rows if len(rows) == count else jnp.concatenate([rows[:last], rows[last - count :]])
 
-    outputs = jax.lax.map(jax.vmap(function), jax.tree.map(stack, samples))
-    return jax.tree.map(lambda array: array.reshape(chunks * size, *array.shape[2:])[:count], outputs)
+    outputs = jax.lax.map(
+        lambda index: jax.vmap(function)(_chunk(samples, index, size)[0]), jnp.arange(chunks)
+    )
+    return jax.tree.map(joined, outputs)
+
+
+def _chunk(samples: Any, index: Array, size: int) -> tuple[Any, Array | bool]:
+    """One chunk's samples, and which of them are new: the last chunk may overlap the one before."""
+    count = len(jax.tree.leaves(samples)[0])
+    start = jnp.minimum(index * size, count - size)
+    chunk = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), samples)
+    return chunk, count % size == 0 or start + jnp.arange(size) >= index * size
 
 
 def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
@@ -118,9 +128,7 @@ class DeviceBatch:
 
         @jax.jit  # traced once, for its shapes and for the loop
         def chunk_gradient(index: Array) -> Any:
-            start = jnp.minimum(index * size, count - size)  # the last chunk may overlap the one before
-            chunk = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), samples)
-            return gradient(params, chunk, count % size == 0 or start + jnp.arange(size) >= index * size)
+            return gradient(params, *_chunk(samples, index, size))
 
         def add_chunk(index: Array, sums: Any) -> Any:
             return jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index)))

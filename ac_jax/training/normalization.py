@@ -14,10 +14,8 @@ def deviation_sums(moments: RunningMoments | None, samples: Array, valid: Any) -
     if moments is None:
         return None
     valid = jnp.reshape(valid, (-1,) + (1,) * moments.mean.ndim)
-    return [
-        jnp.where(valid, x, 0.0).sum(axis=0)
-        for x in moments.deviations(samples.reshape(-1, *moments.mean.shape))
-    ]
+    samples = jnp.where(valid, samples.reshape(-1, *moments.mean.shape), moments.mean)
+    return [deviations.sum(axis=0) for deviations in moments.deviations(samples)]
 
 
 def observation_sums(agent: Agent, observations: list[Array], valid: Any) -> list[Any]:
