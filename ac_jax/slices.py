@@ -45,7 +45,8 @@ class SlicedRun:
         """Run slices that take about half a second each, or up to two."""
         plan, shards = self.plan, placement.shard_count(self.plan)
         shardings = loop.shardings(plan, shards) if shards > 1 else None
-        # Placed as each slice leaves it, so that the first call is like all the others.
+        # Placed as each slice leaves it, so that the first call is like all the others. By way of the
+        # host, since splitting arrays on a device would compile a kernel for each.
         state = jax.device_put(
             jax.device_get(self.result.state) if shards > 1 else self.result.state, shardings
         )

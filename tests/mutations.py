@@ -21,7 +21,10 @@ MUTATIONS = {
         ("jnp.minimum(ratio", "jnp.maximum(ratio", CORE),
     ],
     "core/returns.py": [("reverse=True", "reverse=False", CORE)],
-    "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
+    "core/policies.py": [
+        ("standardized**2 - self.log_std", "standardized**2", CORE),
+        ("(probabilities * change, change)", "(change, change)", ONLINE),
+    ],
     "core/statistics.py": [(" - shift**2", "", CORE)],
     "envs/task.py": [('split(info["final_observation"])', "split(observation)", ONLINE)],
     "algorithms/base.py": [
@@ -39,11 +42,17 @@ MUTATIONS = {
     "algorithms/trajectories.py": [
         ("jnp.where(trajectory.ended, 0.0", "jnp.where(trajectory.terminated, 0.0", ROLLOUTS),
         ("trajectory.truncated.at[-1]", "trajectory.terminated.at[-1]", ROLLOUTS),
-        ("jnp.where(step.ended, agent.model.initial_memory(), memory)", "memory", "test_runs.py -k memory"),
     ],
-    "algorithms/ppo.py": [("advantages + values,", "advantages,", ROLLOUTS)],
+    "models/layers.py": [("jnp.where(now[1], 0.0, memory)", "memory", "test_runs.py -k memory")],
+    "algorithms/ppo.py": [
+        ("advantages + values,", "advantages,", ROLLOUTS),
+        ("_LARGEST_RATIO = 3.0", "_LARGEST_RATIO = 1e9", ROLLOUTS),
+    ],
     "algorithms/reinforce.py": [("padded * actor.mean()", "actor.mean()", REINFORCE)],
-    "training/batch.py": [("count / self._share * self.plan.num_envs", "count", ONLINE)],
+    "training/batch.py": [
+        ("count / self._share * self.plan.num_envs", "count", ONLINE),
+        ("rows[last - count :]", "rows[last:count]", ONLINE),
+    ],
     "models/agent.py": [(") * agent.reward_scale", ")", "test_exact_answers.py -k units")],
 }
 

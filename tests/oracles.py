@@ -79,7 +79,7 @@ def rollout_method(logs, shape, method, updates):
                         (advantage - advantages.mean()) / advantages.std(),
                         softmax(theta[s])[a] / old,
                     )
-                    clipped = ratio > 1 + method.clip if advantage > 0 else ratio < 1 - method.clip
+                    clipped = ratio > 1 + method.clip if advantage > 0 else not 1 - method.clip < ratio < 3
                     advantage, bonus = 0.0 if clipped else ratio * advantage, method.entropy
                 d_theta += advantage * score(theta, s, a) + bonus * entropy_gradient(theta, s)
                 d_w[s] += target - w[s]

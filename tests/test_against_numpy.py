@@ -40,7 +40,7 @@ def trained(method, task, steps):
         ({"trace_decay": 0.5}, EPISODIC | {"num_envs": 512}),  # on two devices
         (AVERAGE | {"trace_decay": 0.5}, {"num_envs": 513}),  # with a spare environment
         ({}, EPISODIC | {"num_envs": 4100}),  # in chunks that overlap
-        (AVERAGE, {"num_envs": 2053}),
+        (AVERAGE, {"num_envs": 4101}),  # in chunks, with a spare environment
     ],
     ids=str,
 )
@@ -63,8 +63,9 @@ def test_actor_critic(fields, task):
         (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 261}),
         (ac.PPO(rollout_steps=10, epochs=3, minibatches=1, clip=0.02, **STEPS | {"entropy": 0.2}), EPISODIC),
         (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 61}),
+        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | {"actor_step": 20.0}), EPISODIC),
     ],
-    ids=["a2c", "average a2c", "ppo", "average ppo"],
+    ids=["a2c", "average a2c", "ppo", "average ppo", "ppo with ratios over 3"],
 )
 def test_rollout_methods(method, task):
     result, learned = trained(method, task, 40)

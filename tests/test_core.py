@@ -169,9 +169,12 @@ def test_matmul_has_the_derivatives_of_the_plain_product(inputs, outputs):
             gradient(x[0, :1], w[0]),
             jax.vmap(gradient)(x, w),
             jax.jacfwd(loss, 1)(x[0], w[0]),
+            jax.jacrev(gradient, 1)(x[0], w[0]),
         )
 
-    assert_close(jax.jit(lambda: derivatives(matmul))(), jax.jit(lambda: derivatives(jnp.matmul))())
+    expected = jax.jit(lambda: derivatives(jnp.matmul))()
+    assert_close(jax.jit(lambda: derivatives(matmul))(), expected)
+    assert_close(derivatives(matmul), expected)
 
 
 def test_a_long_chain_of_derived_keys_compiles():

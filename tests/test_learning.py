@@ -6,7 +6,7 @@ import pytest
 import ac_jax as ac
 from ac_jax.sweeps.statistics import interquartile_mean
 from tests.environments import seek
-from tests.helpers import KEY, keys
+from tests.helpers import KEY
 
 COURSE_BAND = {
     100: (-2.962, -2.823),
@@ -83,11 +83,15 @@ def test_defaults_learn_a_new_task_in_any_units(method, continuous):
             "reward_unit": reward_unit,
         }
         config = ac.Config(seek(continuous), units, algorithm=method)
-        # One seed would not do: with σ near 0, a Gaussian policy can collapse late, as rounding decides.
-        returns = [
-            ac.evaluate(config, ac.train(config, key).agent, KEY, 512).returns.mean() for key in keys(3)
-        ]
-        assert np.median(returns) / reward_unit > -4, units
+        returns = ac.evaluate(config, ac.train(config, KEY).agent, KEY, 512).returns
+        assert returns.mean() / reward_unit > -4, units
+
+
+@pytest.mark.slow
+def test_ppo_keeps_what_it_learned_as_a_gaussian_narrows():
+    """Without a bound on the ratio, about one run in sixteen collapses for good."""
+    study = ac.sweep(ac.Config(seek(continuous=True), algorithm=ac.PPO()), KEY, seeds=48, episodes=512)
+    assert study.scores().min() > -2.5
 
 
 @pytest.mark.parametrize(("env", "name"), [("CartPole-v1", "actor_critic"), ("Pendulum-v1", "actor_critic")])

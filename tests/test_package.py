@@ -8,6 +8,7 @@ import pytest
 
 import ac_jax as ac
 from tests.helpers import ROOT
+from tests.mutations import MUTATIONS
 
 SHARED = {"errors", "settings", "progress", "figures", "__version__"}
 LAYERS = ["core", "envs", "models", "algorithms", "training", "storage", "sweeps"]
@@ -29,6 +30,11 @@ def test_each_layer_imports_only_from_those_above_it(layer):
     assert {name.split(".")[1] for name in names if name.startswith("ac_jax.")} <= allowed
     for library, homes in CONFINED.items():
         assert layer in homes or not any(name.startswith(library) for name in names)
+
+
+def test_every_mutation_still_has_its_line():
+    for path, rows in MUTATIONS.items():
+        assert all((ROOT / "ac_jax" / path).read_text().count(right) == 1 for right, *_ in rows), path
 
 
 def test_every_public_name_is_typed_and_has_a_docstring():

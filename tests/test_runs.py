@@ -282,6 +282,12 @@ def test_train_lowers_for_accelerators_with_the_cpu_tuning_off(platform, monkeyp
     assert "4096x8xf32" in exported.mlir_module(), "a whole minibatch at once, on one device"
 
 
+def test_train_exports_with_the_cpu_tuning_on():
+    config = SMALL.replace(num_envs=16, total_steps=160)
+    run = jax.jit(lambda key: ac.train(config, key).agent.params)
+    assert_close(jax.export.export(run, platforms=["cpu", "cuda"])(KEY).call(KEY), run(KEY))
+
+
 def test_importing_starts_nothing_and_use_all_cores_must_come_first():
     script = """
 import os, sys, ac_jax as ac

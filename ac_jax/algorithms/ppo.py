@@ -19,6 +19,10 @@ from ac_jax.models.agent import Agent, Pair
 from ac_jax.models.base import Model
 from ac_jax.settings import Count, Positive
 
+# Dual clip (Ye et al. 2020). Where A < 0 the clip leaves ρ unbounded, and under a narrow Gaussian one
+# sample's gradient can then wreck the policy for good.
+_LARGEST_RATIO = 3.0
+
 
 class PPO(trajectories.RolloutAlgorithm):
     """PPO with advantages standardised over each rollout, and no value clipping, which has units.
@@ -79,9 +83,10 @@ class PPO(trajectories.RolloutAlgorithm):
 
     def _objective(self, agent: Agent, params: Pair, sample: Any) -> tuple[Array, Array, None]:
         trajectory, advantages, targets = sample
+        largest_log_ratio = jnp.log(jnp.maximum(_LARGEST_RATIO, 1 + self.clip))
 
         def actor(policy: core.Policy, step: Experience, advantage: Array) -> Array:
-            ratio = jnp.exp(policy.log_prob(step.action) - step.log_prob)
+            ratio = jnp.exp(jnp.minimum(policy.log_prob(step.action) - step.log_prob, largest_log_ratio))
             return core.clipped_objective(ratio, advantage, self.clip) + self.entropy * policy.entropy()
 
         policies = trajectories.policies(agent, params, trajectory)

@@ -5,13 +5,14 @@ cosine eight times. And it vectorises only along the last axis, which may be two
 """
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
+from jax.extend.core import primitives
 from jax.interpreters import ad, batching, mlir
 
 _apart = core.Primitive("ac_jax_apart")
@@ -38,29 +39,28 @@ def _rewritten(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     reads = [*(value for equation in jaxpr.eqns for value in equation.invars), *jaxpr.outvars]
     readers = collections.Counter(map(id, reads))
     equations = [new for equation in jaxpr.eqns for new in _replacements(equation, readers)]
-    return (
-        closed if equations == jaxpr.eqns else core.ClosedJaxpr(jaxpr.replace(eqns=equations), closed.consts)
-    )
+    if equations == jaxpr.eqns:
+        return closed
+    return core.ClosedJaxpr(jaxpr.replace(eqns=equations), closed.consts)
 
 
-def _replacements(equation: core.JaxprEqn, readers: dict[int, int]) -> Iterator[core.JaxprEqn]:
-    inner, outputs = equation.params.get("jaxpr"), equation.outvars  # of a `jit` or a `scan`
-    if isinstance(inner, core.ClosedJaxpr) and (rewritten := _rewritten(inner)) is not inner:
-        yield equation.replace(params=equation.params | {"jaxpr": rewritten})
-    elif equation.primitive in _SINES:
-        yield equation.replace(primitive=_apart, params={"function": _SINES[equation.primitive]})
-    elif len(outputs) == 1 and _is_flag(outputs[0].aval) and readers[id(outputs[0])] >= 3:
-        flag = [core.Var(outputs[0].aval)]
-        yield equation.replace(outvars=flag)
-        yield equation.replace(
-            primitive=_apart, params={"function": jnp.asarray}, invars=flag, effects=core.no_effects
-        )
-    else:
-        yield equation
+def _replacements(equation: core.JaxprEqn, readers: dict[int, int]) -> list[core.JaxprEqn]:
+    if equation.primitive in (primitives.jit_p, primitives.scan_p):
+        inner = _rewritten(equation.params["jaxpr"])
+        if inner is not equation.params["jaxpr"]:
+            return [equation.replace(params=equation.params | {"jaxpr": inner})]
+    if equation.primitive in _SINES:
+        return [equation.replace(primitive=_apart, params={"function": _SINES[equation.primitive]})]
+    outputs = equation.outvars
+    if len(outputs) == 1 and _is_flag(outputs[0].aval) and readers[id(outputs[0])] > 2:
+        raw: list[Any] = [core.Var(outputs[0].aval)]
+        fence = equation.replace(primitive=_apart, params={"function": jnp.asarray}, effects=core.no_effects)
+        return [equation.replace(outvars=raw), fence.replace(invars=raw)]
+    return [equation]
 
 
-def _is_flag(type: Any) -> bool:
-    return type.shape == () and type.dtype == bool
+def _is_flag(kind: Any) -> bool:
+    return isinstance(kind, jax.core.ShapedArray) and kind.shape == () and kind.dtype == bool
 
 
 def _fused(array: Array, function: Callable) -> Array:

@@ -78,12 +78,12 @@ class Agent(struct.PyTreeNode):
 
     def actor(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Policy, Memory]:
         """π(·|S, θ), and the actor's next memory."""
-        outputs, memory = self.model.apply(params, self.observations, self._normalized(observation), memory)
+        outputs, memory = self._apply(params, observation, memory)
         return self.actions.policy(outputs, self.model), memory
 
     def critic(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Array, Memory]:
         """v̂(S, w) or q̂(S, ·, w) in scaled units, and the critic's next memory."""
-        outputs, memory = self.model.apply(params, self.observations, self._normalized(observation), memory)
+        outputs, memory = self._apply(params, observation, memory)
         return outputs if self.action_values else outputs.reshape(()), memory
 
     def outputs_along(self, params: Params, observations: list[Array], memory: Memory, ended: Array) -> Array:
@@ -110,6 +110,9 @@ class Agent(struct.PyTreeNode):
             raise ConfigError("start must have the config's model, spaces, estimator and normalisation")
         kept = learned if keep_average_reward else learned[:-1]
         return self.replace(model=earlier.model, **{name: getattr(earlier, name) for name in kept})
+
+    def _apply(self, params: Params, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
+        return self.model.apply(params, self.observations, self._normalized(observation), memory)
 
     def _normalized(self, observation: list[Array]) -> list[Array]:
         return [

@@ -54,7 +54,7 @@ def patches(grid: Array, size: int) -> Array:
 def gru(inputs: Array, memory: Array, ended: Array | None = None) -> Array:
     """A gated recurrent unit (Cho et al. 2014): its next memory. Call it inside a compact module.
 
-    With `ended`, it runs along the inputs' first axis, and is cleared after each ending.
+    With `ended`, it runs along the inputs' first axis, and each ending returns it to zeros, its start.
     """
     from_inputs = Dense(3 * memory.size, name="gru_inputs")(inputs)
     from_memory = Dense(3 * memory.size, name="gru_memory")

@@ -11,8 +11,10 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.interpreters import ad, batching, mlir
+
+from ac_jax.core.hardware import lone_device, on_cpu
+from ac_jax.models.transposing import transposed
 
 _matmul = jax.extend.core.Primitive("ac_jax_matmul")
 
@@ -40,18 +42,12 @@ def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
     inputs, cotangent = _rows(inputs), _rows(cotangent)
     size = inputs.shape[1] * cotangent.shape[1]
     # With cores to spare, XLA's kernel wins on a large product: it alone shares out the sum.
-    shared = jax.local_device_count() == 1 and len(inputs) >= 1024 and size >= 8192
-    if jax.default_backend() != "cpu" or len(inputs) == 1 or shared:
+    shared = lone_device() and len(inputs) >= 1024 and size >= 8192
+    if not on_cpu() or len(inputs) == 1 or shared:
         return inputs.T @ cotangent
     if inputs.size <= cotangent.size + 2 * size:  # whichever moves less
-        return _transposed(inputs) @ cotangent
-    return _transposed(jax.lax.optimization_barrier(_transposed(cotangent) @ inputs))
-
-
-def _transposed(matrix: Array) -> Array:
-    """In memory, by a kernel that does nothing else: its loop is not vectorised."""
-    fence = jax.lax.optimization_barrier
-    return fence(with_layout_constraint(fence(matrix).T, Layout((0, 1))))
+        return transposed(inputs) @ cotangent
+    return transposed(transposed(cotangent) @ inputs)
 
 
 def _batched(arrays: tuple[Array, Array], axes: tuple[Any, Any]) -> tuple[Array, int]:

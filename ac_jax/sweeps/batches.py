@@ -11,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec
 
+from ac_jax.core.hardware import lone_device, on_cpu
 from ac_jax.training import placement
 from ac_jax.training.plan import Plan
 
@@ -34,9 +35,9 @@ def training_lanes(plan: Plan) -> int:
     """How many runs one device trains side by side, at most."""
     copies = 4 + (3 * plan.num_envs if plan.traced else 0)
     run_bytes = copies * plan.weight_bytes() + 2 * plan.rollout_bytes() + 64 * len(plan.window_ends)
-    if placement.on_cpu():
+    if on_cpu():
         # A lone device has no turns to take, and its threads share large kernels best.
-        work = plan.num_envs * (placement.network_size(plan) if jax.local_device_count() > 1 else 1)
+        work = plan.num_envs * (1 if lone_device() else placement.network_size(plan))
         return max(int(placement.cache_factor() * min(_CPU_ENVIRONMENTS / work, _CPU_BYTES / run_bytes)), 1)
     return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * plan.update_steps), 1)
 
@@ -75,10 +76,14 @@ class RunBatch:
         """The runs on the devices at this turn, going round and round the batch."""
         held = jax.device_count() * self.lanes
         rows = (turn * held + np.arange(held)) % len(self.padded)
-        leaves, structure = jax.tree.flatten(self.plan)
-        leaves = [leaf[rows] if varies else leaf for leaf, varies in zip(leaves, self.varying, strict=True)]
-        runs, plan = self.padded[rows], jax.tree.unflatten(structure, leaves)
-        return dataclasses.replace(self, runs=runs, padded=runs, plan=plan)
+        runs = self.padded[rows]
+        return dataclasses.replace(self, runs=runs, padded=runs, plan=_rows(self.plan, self.varying, rows))
+
+
+def _rows(plan: Plan, varying: tuple[bool, ...], rows: np.ndarray) -> Plan:
+    leaves, structure = jax.tree.flatten(plan)
+    leaves = [leaf[rows] if varies else leaf for leaf, varies in zip(leaves, varying, strict=True)]
+    return jax.tree.unflatten(structure, leaves)
 
 
 def cut(
@@ -93,19 +98,16 @@ def cut(
     size = devices * lanes
     starts = range(size, len(runs) - (size - lanes if take_turns else 0), size)
     first = next(iter(plans.values()))
-    settings, structure, kernels = (
-        np.array(list(plans)),
-        jax.tree.structure(first),
-        placement.Kernels.of(first, lanes),
-    )
+    settings, kernels = np.array(list(plans)), placement.Kernels.of(first, lanes)
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
+    leaves = (column if varies else column[0] for column, varies in zip(columns, varying, strict=True))
+    stacked = jax.tree.unflatten(jax.tree.structure(first), leaves)
     for own in np.split(runs, starts):
         padded = np.resize(own, (max(size, len(own) + -len(own) % lanes), 2))
         rows = np.searchsorted(settings, padded[:, 0])
-        leaves = [column[rows if varies else 0] for column, varies in zip(columns, varying, strict=True)]
-        yield RunBatch(own, padded, lanes, jax.tree.unflatten(structure, leaves), varying, kernels)
+        yield RunBatch(own, padded, lanes, _rows(stacked, varying, rows), varying, kernels)
 
 
 @functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from ac_jax.core.hardware import on_cpu
 from ac_jax.errors import ConfigError
 from ac_jax.settings import Count, Settings
 from ac_jax.sweeps import batches
 from ac_jax.sweeps.outcomes import Outcomes
-from ac_jax.training import placement
 from ac_jax.training.evaluation import HORIZON, play_episodes
 from ac_jax.training.plan import Plan
 
@@ -53,7 +53,7 @@ def mean_reward(metrics: dict[str, np.ndarray], last: int | None) -> np.ndarray:
 
 def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> np.ndarray:
     """The mean of `evaluate`, with each run's own config and key. NaN for runs not wanted."""
-    scores, lanes = np.full(wanted.shape, np.nan), 1 if placement.on_cpu() else _EVALUATION_LANES
+    scores, lanes = np.full(wanted.shape, np.nan), 1 if on_cpu() else _EVALUATION_LANES
     for plans, runs in outcomes.by_group(wanted):
         for batch in batches.cut(plans, runs, lanes):
             agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in batch.padded))

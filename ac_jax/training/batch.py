@@ -11,10 +11,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ac_jax.algorithms import Experience
+from ac_jax.core.hardware import on_cpu
 from ac_jax.core.lockstep import largest
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
-from ac_jax.training.placement import AXIS, cache_factor, on_cpu
+from ac_jax.training.placement import AXIS, cache_factor
 from ac_jax.training.plan import Plan
 
 

@@ -42,7 +42,7 @@ class Fault(NamedTuple):
 
 
 def poison(tree: Any) -> Array:
-    """0 if every number is finite, and otherwise NaN. Unlike a flag, it survives a sum over devices."""
+    """0 if each leaf has a finite sum, or else NaN. Unlike a flag, it survives a sum over devices."""
     floats = (leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating))
     return sum((0 * leaf.sum() for leaf in floats), jnp.zeros(()))
 

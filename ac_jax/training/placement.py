@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
+from ac_jax.core.hardware import lone_device, on_cpu
 from ac_jax.errors import ConfigError
 from ac_jax.training.plan import MOST_TICKS, Plan
 
@@ -18,14 +19,9 @@ _LEAST_ACCELERATOR_SHARE = 16_384
 _PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
 
 
-def on_cpu() -> bool:
-    """Whether the tuning for caches and vector units applies."""
-    return jax.default_backend() == "cpu"
-
-
 def cache_factor() -> int:
     """A lone CPU device spreads each kernel over the cores, which pays only for large pieces of work."""
-    return 8 if jax.local_device_count() == 1 else 1
+    return 8 if lone_device() else 1
 
 
 class Kernels(NamedTuple):
@@ -38,8 +34,9 @@ class Kernels(NamedTuple):
     def of(cls, plan: Plan, lanes: int = 1) -> "Kernels":
         """For so many runs side by side."""
         steps = lanes * plan.algorithm.steps_per_gradient(plan.task, plan.model, plan.num_envs)
-        lone = jax.local_device_count() == 1
-        return cls(plan.model.sparse, lone and plan.model.neural and steps * network_size(plan) >= 1024)
+        return cls(
+            plan.model.sparse, lone_device() and plan.model.neural and steps * network_size(plan) >= 1024
+        )
 
 
 _SMALL = Kernels()
@@ -81,17 +78,17 @@ def network_size(plan: Plan) -> float:
 
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
+    most = min(len(free_devices()), plan.num_envs)
+    if most == 1:
+        return 1
     # With fewer steps on each device between two exchanges, the exchange costs more than it saves.
     least: float = _LEAST_ACCELERATOR_SHARE
     if on_cpu():
         least = min(plan.model.chunk_steps // 4, 24 + 256 / network_size(plan))
-    for shards in range(len(free_devices()), 1, -1):
+    for shards in range(most, 1, -1):
         with contextlib.suppress(ConfigError):  # such as minibatches that do not divide one share
             share = math.ceil(plan.num_envs / shards)
-            if (
-                shards <= plan.num_envs
-                and plan.algorithm.steps_per_gradient(plan.task, plan.model, share) >= least
-            ):
+            if plan.algorithm.steps_per_gradient(plan.task, plan.model, share) >= least:
                 return shards
     return 1
 
