@@ -111,10 +111,12 @@ def overhead(quick: bool) -> None:
     """What the progress bar and checkpoints cost at their defaults. A run this short pays one save."""
     steps = 4096 * (2 if quick else 10_000)
     racers = [functools.partial(_watched, steps, watched) for watched in (False, True)]
-    plain, watched = harness.race(racers, rounds=1 if quick else 3)
-    harness.heading("Run", "Plain", "With progress and checkpoints", "Cost")
+    plain, watched = harness.race(racers, rounds=1 if quick else 7)
+    harness.heading("Run", "Plain", "With progress and checkpoints", "Cost (range)")
     rates = (harness.rate(steps, timing.median) for timing in (plain, watched))
-    harness.row(f"One-step, CartPole, {steps:,} steps", *rates, f"{1 - plain.median / watched.median:.1%}")
+    each = [1 - a / b for a, b in zip(plain.seconds, watched.seconds, strict=True)]
+    cost = f"{1 - plain.median / watched.median:.1%} ({min(each):.1%} to {max(each):.1%})"
+    harness.row(f"One-step, CartPole, {steps:,} steps", *rates, cost)
 
 
 def _watched(steps: int, watched: bool) -> Callable:

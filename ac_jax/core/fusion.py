@@ -1,7 +1,7 @@
 """Keeping costly work out of XLA's fused loops on CPU.
 
 XLA copies a computation into every loop that needs its result: one step of MountainCar would take the same
-cosine eight times. And it vectorises only along the last axis, which may be two actions long.
+cosine ten times. And it vectorises only along the last axis, which may be two actions long.
 """
 
 import collections
