@@ -91,12 +91,16 @@ def machine() -> str:
     """The processor and the versions."""
     import jax
 
+    import ac_jax
+
     info = Path("/proc/cpuinfo")
     names = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
     processor = names[0].split(":")[1].strip() if names else platform.processor()
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "gymnax", "ac-jax"))
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "gymnax"))
     devices = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
-    return f"{processor}; {devices}; Python {platform.python_version()}, {versions}"
+    return (
+        f"{processor}; {devices}; Python {platform.python_version()}, {versions}, ac_jax {ac_jax.__version__}"
+    )
 
 
 def heading(*names: str) -> None:

@@ -53,7 +53,6 @@ def test_a_task_steps_as_gymnax_does(name):
     assert (np.diff(theirs[1].time) < 0).any(), "an episode ended"
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="XLA drops barriers before it fuses")
 def test_a_step_of_mountain_car_takes_its_cosine_once():
     task = ac.Config("MountainCar-v0").task()
     arguments = keys(64), jax.vmap(task.reset)(keys(64)).state, np.zeros(64, np.int32)
