@@ -6,6 +6,8 @@ Names load on first use, so importing this is quick and starts no JAX backend.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ac_jax.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from ac_jax import core as core
     from ac_jax import pictures as pictures
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from ac_jax.algorithms import ActorCritic as ActorCritic
     from ac_jax.algorithms import Reinforce as Reinforce
     from ac_jax.cores import use_all_cores as use_all_cores
-    from ac_jax.driver import train as train
     from ac_jax.envs.registry import make as make
     from ac_jax.errors import ConfigError as ConfigError
     from ac_jax.errors import StorageError as StorageError
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from ac_jax.models.neural import MLP as MLP
     from ac_jax.models.neural import Conv as Conv
     from ac_jax.models.neural import Recurrent as Recurrent
+    from ac_jax.runner.train import train as train
+    from ac_jax.runner.watching import TensorBoard as TensorBoard
+    from ac_jax.storage.checkpoints import load_agent as load_agent
     from ac_jax.storage.config_files import load_config as load_config
     from ac_jax.storage.config_files import save_config as save_config
     from ac_jax.storage.exporting import export as export
@@ -41,19 +45,17 @@ if TYPE_CHECKING:
     from ac_jax.training.config import Config as Config
     from ac_jax.training.evaluation import evaluate as evaluate
     from ac_jax.training.result import Result as Result
-    from ac_jax.watching import TensorBoard as TensorBoard
-
-__version__ = "0.1.0"
 
 _HOMES = {
     "algorithms": "A2C ActorCritic PPO Reinforce",
     "cores": "use_all_cores",
-    "driver": "train",
+    "runner.train": "train",
     "envs.registry": "make",
     "errors": "ConfigError StorageError TrainingError",
     "models.agent": "Agent",
     "models.linear": "Linear Tabular TileCoding",
     "models.neural": "Conv MLP Recurrent",
+    "storage.checkpoints": "load_agent",
     "storage.config_files": "load_config save_config",
     "storage.exporting": "export",
     "storage.preset_files": "preset presets",
@@ -64,7 +66,7 @@ _HOMES = {
     "training.config": "Config",
     "training.evaluation": "evaluate",
     "training.result": "Result",
-    "watching": "TensorBoard",
+    "runner.watching": "TensorBoard",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted([*_HOME_OF, "core", "pictures"])

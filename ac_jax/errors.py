@@ -1,7 +1,10 @@
 """The errors that ac_jax raises on purpose."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 
 class ConfigError(ValueError):
@@ -14,6 +17,34 @@ class TrainingError(RuntimeError):
 
 class StorageError(OSError):
     """Something stored cannot be read or written. What was there before is untouched."""
+
+    result: Any = None  # the run so far, where it was a checkpoint that could not be written
+
+
+def notice(message: str) -> None:
+    """A warning that points at the user's own line."""
+    warnings.warn(message, stacklevel=2, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def folded(name: object) -> str:
+    """A name without what people type differently: letter case, hyphens, underscores and spaces."""
+    return "".join(letter for letter in str(name).lower() if letter not in "-_ ")
+
+
+def spelled(name: Any, known: Iterable[str]) -> Any:
+    """The known name that was meant, however it was typed; or else `name` as it is."""
+    known = list(known)
+    if not isinstance(name, str) or name in known:
+        return name
+    return next((option for option in known if folded(option) == folded(name)), name)
+
+
+def chosen(kind: str, name: Any, known: Iterable[str]) -> str:
+    """As `spelled`, but a name that is not known is an error."""
+    known = list(known)
+    if (name := spelled(name, known)) not in known:
+        raise unknown(kind, name, known)
+    return name
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ConfigError:

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from ac_jax.errors import unknown
+from ac_jax.errors import chosen
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -41,9 +41,7 @@ def chosen_metric(metrics: dict[str, Any], metric: str | None) -> str:
     """By default the episodes' return, or the reward if no episode ever ended."""
     if metric is None:
         return "episode_return" if np.any(metrics["episodes"]) else "reward"
-    if metric not in metrics:
-        raise unknown("metric", metric, metrics)
-    return metric
+    return chosen("metric", metric, metrics)
 
 
 def label_curve_axes(axes: Any, metric: str) -> None:

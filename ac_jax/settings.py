@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pydantic
 
-from ac_jax.errors import ConfigError, unknown
+from ac_jax.errors import ConfigError, spelled, unknown
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -40,10 +40,16 @@ def validated(name: str, annotation: Any, value: Any) -> Any:
             return np.asarray(value, np.float32)
         value = value.tolist()
     try:
-        return _adapter(annotation).validate_python(value)
+        return _adapter(annotation).validate_python(spelled(value, _choices(annotation)))
     except pydantic.ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise ConfigError(f"{name}={value!r}: {reason[0].lower()}{reason[1:]}") from None
+
+
+def _choices(annotation: Any) -> Iterator[str]:
+    """The strings that an annotation's `Literal`s allow."""
+    for argument in typing.get_args(annotation):
+        yield from [argument] if isinstance(argument, str) else _choices(argument)
 
 
 @functools.cache
@@ -92,6 +98,13 @@ class Settings:
     def replace(self, **fields: Any) -> Self:
         """A copy with other values for some fields."""
         return dataclasses.replace(self, **fields)
+
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        values = (
+            (field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)
+        )
+        return {name: value for name, value, default in values if (value == default) is not True}
 
     @classmethod
     @functools.cache

@@ -1,8 +1,11 @@
+import json
 import os
 
 import jax
 import pytest
 from hypothesis import settings
+
+from ac_jax import cli
 
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
@@ -27,3 +30,16 @@ def _forget_compilations():
     """Thousands of kept kernels would exhaust the process's memory maps."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process, and gives what it printed."""
+    monkeypatch.setattr(cli.startup, "start", lambda: None)
+
+    def run(*arguments, code=0):
+        assert cli.main(list(map(str, arguments))) == code
+        printed = capsys.readouterr()
+        return printed.err if code else json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return run

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import ac_jax as ac
+from ac_jax.cli import configuring, parser
 
 ROOT = Path(__file__).parent.parent
 KEY = np.array([0, 7], np.uint32)
@@ -63,3 +64,7 @@ def run_python(*arguments, **options):
     done = finish(start_python(*arguments, **options))
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def config_of(line):
+    return configuring.config_from(parser.parse(line.split()))

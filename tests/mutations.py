@@ -25,8 +25,8 @@ MUTATIONS = {
         ("standardized**2 - self.log_std", "standardized**2", CORE),
         ("(probabilities * change, change)", "(change, change)", ONLINE),
     ],
-    "core/statistics.py": [(" - shift**2", "", CORE)],
-    "envs/task.py": [('split(info["final_observation"])', "split(observation)", ONLINE)],
+    "core/statistics.py": [(" - at_least / batches**2", "", CORE)],
+    "envs/task.py": [("split(outcome.final_observation)", "split(outcome.observation)", ONLINE)],
     "algorithms/base.py": [
         ("jnp.where(step.terminated, 0.0", "jnp.where(step.truncated, 0.0", ONLINE),
         ("jnp.where(step.terminated, 0.0", "jnp.where(step.ended, 0.0", ONLINE),
@@ -53,7 +53,7 @@ MUTATIONS = {
         ("count / self._share * self.plan.num_envs", "count", ONLINE),
         ("rows[last - count :]", "rows[last:count]", ONLINE),
     ],
-    "models/agent.py": [(") * agent.reward_scale", ")", "test_exact_answers.py -k units")],
+    "models/agent.py": [(") * self.reward_scale", ")", "test_exact_answers.py -k units")],
 }
 
 

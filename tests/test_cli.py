@@ -1,32 +1,13 @@
-import json
 import re
 
 import pytest
 from PIL import Image
 
 import ac_jax as ac
-from ac_jax import cli
-from ac_jax.cli import configuring, parser
 from ac_jax.storage.tables import KINDS
-from tests.helpers import finish, run_python, start_python
+from tests.helpers import config_of, finish, run_python, start_python
 
 PENDULUM = ["PendulumSwingUp-v0", "--total-steps", "2e3"]
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    monkeypatch.setattr(cli.startup, "start", lambda: None)
-
-    def run(*arguments, code=0):
-        assert cli.main(list(map(str, arguments))) == code
-        printed = capsys.readouterr()
-        return printed.err if code else json.loads(printed.out) if "--json" in arguments else printed.out
-
-    return run
-
-
-def config_of(line):
-    return configuring.config_from(parser.parse(line.split()))
 
 
 def test_help_imports_no_jax_and_lists_every_field():

@@ -10,8 +10,8 @@ import ac_jax as ac
 from tests.helpers import ROOT
 from tests.mutations import MUTATIONS
 
-SHARED = {"errors", "settings", "progress", "figures", "__version__"}
-LAYERS = ["core", "envs", "models", "algorithms", "training", "storage", "sweeps"]
+SHARED = {"errors", "settings", "figures", "version"}
+LAYERS = ["core", "backend", "envs", "models", "algorithms", "training", "storage", "runner", "sweeps"]
 CONFINED = {"flax.linen": {"models", "training"}, "gymnax": {"envs"}, "orbax": {"storage"}}
 
 
@@ -39,7 +39,7 @@ def test_every_mutation_still_has_its_line():
 
 def test_every_public_name_is_typed_and_has_a_docstring():
     declared = set(re.findall(r" as (\w+)$", (ROOT / "ac_jax" / "__init__.py").read_text(), re.MULTILINE))
-    assert declared == set(ac.__all__)
+    assert declared == {*ac.__all__, "__version__"}
     for module in (ac, ac.core, ac.pictures):
         for thing in (getattr(module, name) for name in module.__all__ if name != "Policy"):
             assert thing.__doc__, thing

@@ -113,11 +113,11 @@ def test_a_lone_device_learns_the_same_with_its_own_kernels(tmp_path):
     script = f"""
 import ac_jax as ac
 from tests.test_runs import KEY, WIDE, placement
-assert placement.Kernels.of(WIDE.plan()).large
+assert placement.kernels(WIDE.plan()).large
 ac.save({str(tmp_path / "lone")!r}, ac.train(WIDE, KEY))
 """
     lone = start_python("-c", script)
-    assert not placement.Kernels.of(WIDE.plan()).large
+    assert not placement.kernels(WIDE.plan()).large
     here, done = ac.train(WIDE, KEY), finish(lone)
     assert done.returncode == 0, done.stderr
     assert_close(ac.load(tmp_path / "lone").agent.params, here.agent.params)
@@ -147,33 +147,38 @@ def test_a_longer_run_is_the_same_program(compilations):
 
 
 def recording(step):
-    """An optimiser that keeps its last 64 step sizes."""
-    return optax.GradientTransformation(
-        lambda params: jnp.full(64, jnp.nan), lambda grads, seen, params: (grads, jnp.append(seen[1:], step))
-    )
+    """An optimiser that moves the nth weight by its step size, at the nth gradient step."""
+
+    def update(gradient, count, params):
+        return step * (jnp.arange(params.size) == count).reshape(params.shape), count + 1
+
+    return optax.GradientTransformation(lambda params: jnp.int32(0), update)
+
+
+ROOMY = ac.Config(match("grid"), model=ac.Linear(), num_envs=4)  # its actor has 64 weights
 
 
 def test_annealing_reaches_zero_at_the_last_gradient_step():
     method = ac.PPO(rollout_steps=1, epochs=4, minibatches=4, actor_step=0.5, optimizer=recording)
-    config = ac.Config(match(), algorithm=method, model=ac.Linear(), num_envs=4, total_steps=16)
-    assert_close(ac.train(config, KEY).state.learner.optimizer.actor, np.linspace(0.5, 0, 64))
+    config = ROOMY.replace(algorithm=method, total_steps=16)
+    assert_close(ac.train(config, KEY).agent.params.actor.ravel(), np.linspace(0.5, 0, 64))
 
 
 def test_nothing_wraps_past_two_to_the_31_steps():
     method = ac.ActorCritic(actor_step=1.0, optimizer=recording)
-    config = ac.Config(match(), algorithm=method, model=ac.Linear(), total_steps=2**36, log_points=2)
+    config = ROOMY.replace(algorithm=method, num_envs=64, total_steps=2**36, log_points=2)
     plan = config.plan()
     late = loop.initial_state(plan, KEY)._replace(clock=jnp.int32(2**30 - 64))
     late = late._replace(history=late.history.at[:, 0, 0].set([2.0**35, 2.0**35 - 64 * 64]))
     end = jax.jit(loop.advance)(plan, late)
-    assert_close(end.learner.optimizer.actor, np.arange(63, -1, -1) / 2**30, atol=0)
+    assert_close(end.learner.agent.params.actor.ravel(), np.arange(63, -1, -1) / 2**30, atol=0)
     assert ac.Result.of(config, end).metrics["steps"].tolist() == [2**35, 2**36]
 
 
 def test_sums_keep_growing_past_float32_s_precision():
-    window = jnp.zeros((2, 8)).at[0].set(2.0**25)
+    window = jnp.zeros((2, 10)).at[0].set(2.0**25)
     window = jax.lax.fori_loop(
-        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 8)), window
+        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10)), window
     )
     assert metrics.summarize(np.asarray(window)[None], False, 2**26)["steps"][0] == 2**25 + 1001
 
@@ -292,10 +297,8 @@ def test_importing_starts_nothing_and_use_all_cores_must_come_first():
     script = """
 import os, sys, ac_jax as ac
 assert "jax" not in sys.modules
-cores = ac.use_all_cores()
 import jax
-assert jax.device_count() == cores == ac.use_all_cores()
-os.sched_getaffinity = lambda _: range(cores + 1)
+os.sched_getaffinity = lambda _: range(jax.device_count() + 1)
 try:
     ac.use_all_cores()
 except RuntimeError as error:

@@ -1,7 +1,6 @@
 import csv
 import os
 import random
-import shutil
 import signal
 import time
 
@@ -11,11 +10,11 @@ import optax
 import pytest
 
 import ac_jax as ac
-from ac_jax.storage import files, results
+from ac_jax.storage import checkpoints, files
 from tests.environments import Changed, match
-from tests.helpers import KEY, ROOT, assert_close, finish, keys, run_python, same_bits, start_python
+from tests.helpers import KEY, assert_close, finish, keys, run_python, same_bits, start_python
 
-FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+pytestmark = pytest.mark.filterwarnings("ignore:.*holds an unfinished run")
 SMALL = ac.Config("CartPole-v1", model=ac.MLP((8,)), num_envs=512, total_steps=512_000, log_points=10)
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (50, 4)).astype(np.float32)
 
@@ -41,7 +40,7 @@ def resume(directory):
 
 def contents(directory):
     return {
-        path: path.read_bytes() for path in directory.rglob("*") if path.is_file() and path.name != ".lock"
+        path: path.read_bytes() for path in directory.rglob("*") if path.is_file() and path.name != files.LOCK
     }
 
 
@@ -63,14 +62,14 @@ def test_resuming_gives_the_same_bits_and_a_readable_directory(tmp_path, whole):
 @pytest.mark.parametrize("damage", ["flip", "truncate", "delete", "config"])
 def test_a_damaged_checkpoint_is_reported_kept_and_passed_over(tmp_path, whole, damage):
     interrupt(tmp_path)
-    latest = results.checkpoints(tmp_path)[-1]
+    latest = checkpoints.numbered(tmp_path)[-1]
     victim = max(contents(latest), key=lambda path: path.stat().st_size)
     data = bytearray(victim.read_bytes())
     data[len(data) // 2] ^= 1
     if damage == "config":
         (latest / "config.toml").write_text((latest / "config.toml").read_text().replace("0.99", "0.9"))
     elif damage == "delete":
-        shutil.rmtree(latest / "arrays")
+        (latest / "resume.npz").unlink()
     else:
         victim.write_bytes(data if damage == "flip" else data[:100])
     with pytest.warns(UserWarning, match="is damaged.*using the earlier"):
@@ -103,7 +102,7 @@ def test_a_second_process_is_turned_away(tmp_path):
 def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, whole):
     """A limit on file size fails a write midway, as a full disk does."""
     interrupt(tmp_path)
-    before = [contents(checkpoint) for checkpoint in results.checkpoints(tmp_path)]
+    before = [contents(checkpoint) for checkpoint in checkpoints.numbered(tmp_path)]
     script = """
 import resource, jax, ac_jax as ac
 ac.use_all_cores()
@@ -114,7 +113,7 @@ except ac.StorageError as error:
     print(error)
 """
     assert "could not write" in run_python("-Bc", script, cwd=tmp_path)  # -B, or .pyc files are cut short too
-    assert [contents(checkpoint) for checkpoint in results.checkpoints(tmp_path)] == before
+    assert [contents(checkpoint) for checkpoint in checkpoints.numbered(tmp_path)] == before
     assert same_bits(resume(tmp_path), whole)
 
 
@@ -184,45 +183,19 @@ def test_own_objects_come_from_the_caller_and_saving_twice_replaces(tmp_path):
         ac.load(tmp_path)
     with pytest.raises(ac.ConfigError, match="own optimizer, rmsprop"):
         ac.load(tmp_path, env=match())
-    with pytest.raises(ac.StorageError, match="not fit"):
+    with pytest.raises(ac.StorageError, match=r"not fit.*other observation"):
         ac.load(tmp_path, env=match("dict"), optimizer=optax.rmsprop)
     loaded = ac.load(tmp_path, env=match(), optimizer=optax.rmsprop)
     assert same_bits(loaded.state, result.state) and loaded.config.env_params.bonus == 0.5
-    assert len(results.checkpoints(tmp_path)) == 1
+    assert len(checkpoints.numbered(tmp_path)) == 1
 
 
 def test_a_newer_format_is_refused_and_not_set_aside(tmp_path, whole):
     ac.save(tmp_path, whole)
-    manifest = results.checkpoints(tmp_path)[0] / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99'))
+    manifest = checkpoints.numbered(tmp_path)[0] / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 99'))
     with pytest.raises(ac.StorageError, match="upgrade ac_jax"):
         ac.load(tmp_path)
-
-
-@pytest.mark.parametrize("name", ["traces", "recurrent", "tiles"])
-def test_results_stored_in_format_1_open_whole(name):
-    result, expected = ac.load(FIXTURES / name), np.load(FIXTURES / "expected.npz")
-    observations = expected[f"{name}_observations"]
-    assert_close(
-        result.agent.step(result.agent.initial_memory(), observations)[1], expected[f"{name}_actions"]
-    )
-    assert_close(result.agent.value(observations), expected[f"{name}_values"])
-    assert_close(result.metrics["reward"], expected[f"{name}_reward"])
-
-
-def test_a_run_and_a_study_stored_in_format_1_go_on(tmp_path):
-    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
-    stopped = ac.load(tmp_path / "stopped")
-    resumed = ac.train(
-        ac.load_config(tmp_path / "stopped" / "config.toml"), KEY, directory=tmp_path / "stopped"
-    )
-    assert (
-        stopped.state.clock < resumed.state.clock
-        and resumed.metrics["reward"][0] == stopped.metrics["reward"][0]
-    )
-    assert_close(
-        ac.load_study(tmp_path / "study").scores(), np.load(FIXTURES / "expected.npz")["study_scores"]
-    )
 
 
 @pytest.mark.slow
@@ -254,27 +227,29 @@ def test_sigkill_at_random_moments_resumes_to_the_same_bits(tmp_path, flags):
             assert process.poll() is None and time.monotonic() < deadline, finish(process, 1)
             time.sleep(0.001)
 
+    def writing():
+        return any(directory.glob(f"{files.PARTIAL}*/"))
+
     def frozen_while_writing(process):
         process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        if not partial.exists():
+        if not writing():
             process.send_signal(signal.SIGCONT)
             return False
         return True
 
     assert finish(start("whole")).returncode == 0
     chance, directory, torn = random.Random(0), tmp_path / "killed", 0
-    partial = directory / "checkpoint.partial"
     for kill in range(7):
-        before, process = results.checkpoints(directory), start("killed")
-        wait_for(lambda before=before: results.checkpoints(directory)[-1:] != before[-1:], process)
+        before, process = checkpoints.numbered(directory), start("killed")
+        wait_for(lambda before=before: checkpoints.numbered(directory)[-1:] != before[-1:], process)
         if kill % 2:
             wait_for(lambda process=process: frozen_while_writing(process), process)
         else:
             time.sleep(chance.uniform(0, 0.4))
         process.kill()
         assert finish(process).returncode == -signal.SIGKILL
-        torn += partial.exists()
+        torn += writing()
     assert torn, "some kills came in the middle of a write"
     last = finish(start("killed"))
     assert last.returncode == 0 and "damaged" not in last.stderr

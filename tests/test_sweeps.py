@@ -42,7 +42,7 @@ def test_any_run_can_be_repeated_alone(study):
 def test_keys_depend_on_neither_batches_nor_the_number_of_seeds(study, monkeypatch, compilations):
     monkeypatch.setattr(batches, "training_lanes", lambda plan: 1)
     assert_close(ac.sweep(BASE, KEY, seeds=3, grid=GRID).metrics["reward"], study.metrics["reward"][:, :3])
-    assert sum("one_device" in str(entry) for entry in compilations) == PROGRAMS
+    assert sum("_each_run" in str(entry) for entry in compilations) == PROGRAMS
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_runs_that_take_turns_end_as_they_would_alone(
         {"algorithm.actor_step": [0.3, 0.1, 0.01]},
     )
     study = ac.sweep(config, KEY, seeds=3, grid=grid, directory=tmp_path)
-    assert sum("one_device" in str(entry) for entry in compilations) == PROGRAMS
+    assert sum("_each_run" in str(entry) for entry in compilations) == PROGRAMS
     assert [len(runs) for runs, _ in directory.read_batches(tmp_path, set_aside=False)] == sizes
     for setting, seed in np.ndindex(3, 3):
         alone = ac.train(study.configs[setting], study.keys[seed])
@@ -80,7 +80,7 @@ def test_batches_hold_every_run_once_and_waste_less_than_one_team(count, most_la
 def test_static_fields_compile_once_a_group(compilations):
     grid = {"algorithm": ["A2C", ac.ActorCritic(objective="average_reward")], "algorithm.gamma": [0.5, 0.9]}
     mixed = ac.sweep(BASE.replace(log_points=20), KEY, seeds=2, grid=grid, score="reward")
-    assert sum("one_device" in str(entry) for entry in compilations) == 2 * PROGRAMS
+    assert sum("_each_run" in str(entry) for entry in compilations) == 2 * PROGRAMS
     assert np.isfinite(mixed.metrics["reward"]).sum(axis=-1)[:, 0].tolist() == [12, 12, 20, 20]
     assert np.isfinite(mixed.metrics["average_reward"][:, 0, 0]).tolist() == [False, False, True, True]
     assert np.isfinite(mixed.scores()).all()

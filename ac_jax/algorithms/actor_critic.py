@@ -45,6 +45,7 @@ class ActorCritic(Algorithm):
     entropy: NonNegative = 0.1
 
     network_steps = Pair(6e-4, 3e-3)
+    splits_over_devices = True
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
         """z ← 0, for each environment."""
@@ -62,9 +63,7 @@ class ActorCritic(Algorithm):
             delta, traces = jax.vmap(partial(self._trace, agent))(steps, learner.traces)
             # One mean gives δz, δ and δ².
             direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
-            learner = self.move(
-                learner._replace(traces=traces), direction, self.step_sizes(batch.remaining())
-            )
+            learner = self.move(learner._replace(traces=traces), direction, batch.remaining())
         return self.record_errors(learner, errors, batch)
 
     def _one_step(self, agent: Agent, params: Pair, step: Experience) -> tuple[Array, Array, Any]:

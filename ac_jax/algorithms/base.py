@@ -1,5 +1,6 @@
 """What all methods share: their common hyperparameters, δ, and the step along a gradient."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,7 +12,7 @@ from jax import Array
 from ac_jax import core
 from ac_jax.algorithms.interface import Batch, Experience, Learner
 from ac_jax.envs.task import Task
-from ac_jax.errors import ConfigError, unknown
+from ac_jax.errors import ConfigError, chosen
 from ac_jax.models.agent import Agent, Pair
 from ac_jax.models.base import Model
 from ac_jax.settings import Fraction, NonNegative, Positive, Settings
@@ -52,6 +53,9 @@ class Algorithm(Settings):
     keywords_only = True
     network_steps: ClassVar[Pair] = Pair(1e-3, 3e-3)  # the defaults for a neural model under Adam
     whole_episodes: ClassVar[bool] = False  # a rollout is one episode, padded to the time limit
+    # True in a class whose `update` combines environments through `batch` alone, so that each device can
+    # hold a share of them. A subclass does not inherit it.
+    splits_over_devices: ClassVar[bool] = False
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
         """The state before the first update."""
@@ -77,6 +81,12 @@ class Algorithm(Settings):
         return False
 
     @property
+    def unread_fields(self) -> set[str]:
+        """The floats that have no effect, given the other fields."""
+        unread = {"gamma"} if self.objective == "average_reward" else set()
+        return unread if self.centred else unread | {"reward_step"}
+
+    @property
     def centred(self) -> bool:
         """Whether δ has R̄ in it."""
         return self.objective == "average_reward" or self.center_rewards
@@ -87,9 +97,9 @@ class Algorithm(Settings):
         return 1.0 if self.objective == "average_reward" else self.gamma
 
     def check(self) -> None:
-        if isinstance(self.optimizer, str) and self.optimizer not in _OPTIMIZERS:
-            raise unknown("optimizer", self.optimizer, _OPTIMIZERS)
-        if not isinstance(self.optimizer, str) and not callable(self.optimizer):
+        if isinstance(self.optimizer, str):
+            vars(self)["optimizer"] = chosen("optimizer", self.optimizer, _OPTIMIZERS)
+        elif not callable(self.optimizer):
             raise ConfigError(
                 "optimizer must be a name, or a function of the step size: optax.adam, uncalled"
             )
@@ -127,20 +137,26 @@ class Algorithm(Settings):
 
         Returns the learner and the mean of the extras.
         """
-        steps = self.step_sizes(batch.remaining() if remaining is None else remaining)
+        remaining = batch.remaining() if remaining is None else remaining
         # With the step size inside the gradient, XLA adds a sparse one to its table by scatter-add.
-        inside, outside = (steps, Pair(1.0, 1.0)) if self._plain_sgd else (Pair(1.0, 1.0), steps)
+        inside = self.step_sizes(remaining) if self._plain_sgd else Pair(1.0, 1.0)
 
         def total(params: Pair, sample: Any) -> tuple[Array, Any]:
             actor, critic, extras = objective(params, sample)
             return inside.actor * actor + inside.critic * critic, extras
 
         direction, extras = batch.mean_gradient(total, learner.agent.params, samples, live)
-        return self.move(learner, direction, outside), extras
+        if self._plain_sgd:
+            params = core.update_parameters(learner.agent.params, direction)
+            return learner._replace(agent=learner.agent.replace(params=params)), extras
+        return self.move(learner, direction, remaining), extras
 
-    def move(self, learner: Learner, direction: Pair, steps: Pair) -> Learner:
-        """Move the actor and the critic along a direction of ascent."""
-        moved = map(self._move_one, learner.agent.params, learner.optimizer, direction, steps)
+    def move(self, learner: Learner, direction: Pair, remaining: Array) -> Learner:
+        """Move the actor and the critic along a direction of ascent, with this share of the run remaining."""
+        move = functools.partial(self._move_one, remaining)
+        moved = map(
+            move, learner.agent.params, learner.optimizer, direction, (self.actor_step, self.critic_step)
+        )
         params, states = (Pair(*pair) for pair in zip(*moved, strict=True))
         return learner._replace(agent=learner.agent.replace(params=params), optimizer=states)
 
@@ -171,11 +187,12 @@ class Algorithm(Settings):
             return optimizer
         return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optimizer)
 
-    def _move_one(self, params: Any, state: Any, direction: Any, step: Any) -> tuple[Any, Any]:
-        if self._plain_sgd:
-            return core.update_parameters(params, direction, step), state
+    def _move_one(
+        self, remaining: Array, params: Any, state: Any, direction: Any, step: Any
+    ) -> tuple[Any, Any]:
+        """Annealing scales the optimiser's output, since some keep their step size in their state."""
         change, state = self._optimizer(step).update(jax.tree.map(jnp.negative, direction), state, params)
-        return core.update_parameters(params, change), state
+        return core.update_parameters(params, change, self._annealed(1.0, remaining)), state
 
 
 def moments(errors: Array) -> tuple[Array, Array]:

@@ -39,6 +39,7 @@ class PPO(trajectories.RolloutAlgorithm):
     clip: Positive = 0.2
 
     network_steps = Pair(1e-3, 5e-3)
+    splits_over_devices = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """Fix the advantages and the targets, then ascend on shuffled minibatches."""

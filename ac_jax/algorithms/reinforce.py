@@ -37,6 +37,7 @@ class Reinforce(Algorithm):
     entropy: NonNegative = 0.03
 
     network_steps = Pair(1e-2, 5e-3)
+    splits_over_devices = True
     whole_episodes = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:

@@ -1,6 +1,7 @@
 """The `ac-jax` command. JAX is imported only once there is work to do, so that help is instant."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from ac_jax.cli import startup
@@ -11,6 +12,7 @@ from ac_jax.errors import ConfigError, StorageError, TrainingError
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 2 on bad input, 1 if the run or its files fail, and 130 on Ctrl-C."""
     options = parse(arguments)
+    warnings.formatwarning = lambda message, *_, **__: f"ac-jax: note: {message}\n"
     try:
         startup.start()
         from ac_jax.cli import commands

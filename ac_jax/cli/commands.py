@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 import ac_jax as ac
-from ac_jax.cli.configuring import config_from, environment, grid_from, key_from
-from ac_jax.errors import ConfigError
+from ac_jax.cli.configuring import config_from, environment, grid_from, key_from, stored_task
+from ac_jax.errors import ConfigError, folded
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
 from ac_jax.storage.config_files import as_toml
@@ -27,11 +27,7 @@ def train(options: Namespace) -> None:
     """Train, evaluate, and say how fast it went."""
     config, key = config_from(options), key_from(options.seed)
     validated("episodes", Count, options.episodes)
-    start = (
-        ac.load(options.start, env=None if isinstance(config.env, str) else config.env)
-        if options.start
-        else None
-    )
+    start = ac.load_agent(options.start, env=config.env) if options.start else None
     latest: dict[str, Any] = {"steps_per_second": None}
     with contextlib.ExitStack() as stack:
         watchers: list[Callable] = [latest.update]
@@ -47,46 +43,58 @@ def train(options: Namespace) -> None:
             checkpoint_seconds=options.checkpoint_seconds,
             evaluate_every=options.evaluate_every,
         )
-    facts, text = _evaluation(config, result.agent, key, options.episodes, greedy=False)
     steps, rate = int(result.metrics["steps"][-1]), latest["steps_per_second"]
     speed = (
         "the run had already finished" if rate is None else f"{rate:,.0f} steps per second, compilation apart"
     )
     trained = f"trained {steps:,} steps with num_envs={config.num_envs}: {speed}"
+    facts, text = _evaluation(config, result.agent, key, options.episodes, greedy=False)
     _say(options, {**facts, "steps": steps, "steps_per_second": rate}, f"{trained}\n{text}")
 
 
 def evaluate(options: Namespace) -> None:
     """Score a saved agent."""
-    result = ac.load(options.directory, env=options.env and environment(options.env))
-    _say(
-        options,
-        *_evaluation(result.config, result.agent, key_from(options.seed), options.episodes, options.greedy),
-    )
+    config = stored_task(options.directory, options.env)
+    agent = ac.load_agent(options.directory, env=config.env)
+    _say(options, *_evaluation(config, agent, key_from(options.seed), options.episodes, options.greedy))
 
 
 def sweep(options: Namespace) -> None:
     """Train a grid, and print its summary."""
     config, fresh_seeds = config_from(options), validated("rescore", Count | None, options.rescore)
+    grid = grid_from(options)
     if options.plot:
         _check_picture_name(options.plot)
+    for output in filter(None, (options.csv, options.plot)):
+        files.require_writable(output)
+    if fresh_seeds and grid.keys() & {"env", "time_limit"}:
+        raise ConfigError("--rescore needs one winner, and returns of different tasks do not compare")
     chosen = {name: getattr(options, name) for name in ("seeds", "samples", "directory", "score", "last")}
-    progress = False if options.json else None
-    study = ac.sweep(config, key_from(options.seed), grid=grid_from(options), progress=progress, **chosen)
-    summary = study.summary()
-    facts, text = (
-        {"summary": [row._asdict() for row in summary], "best": to_table(explicit(study.best()))},
-        repr(summary),
+    study = ac.sweep(
+        config, key_from(options.seed), grid=grid, progress=False if options.json else None, **chosen
     )
-    if options.csv:
-        study.to_csv(options.csv)
-    if options.plot:
-        _write_figure(options.plot, study.plot())
-    if fresh_seeds:
-        fresh = study.rescore_best(fresh_seeds)
-        facts["rescored"] = fresh._asdict()
-        text += "\nthe best setting on {} fresh seeds: {:.4g} ({:.4g} to {:.4g})".format(fresh_seeds, *fresh)
-    _say(options, facts, text)
+    summary = study.summary()
+    facts: dict[str, Any] = {
+        "summary": [row._asdict() for row in summary],
+        "notes": summary.notes,
+        "best": None,
+    }
+    text = repr(summary)
+    try:
+        if options.csv:
+            study.to_csv(options.csv)
+        if options.plot:
+            _write_figure(options.plot, study.plot())
+        if sum(row.rank == 1 for row in summary) == 1:  # each task has its own winner
+            facts["best"] = to_table(explicit(study.best()))
+        if fresh_seeds:
+            fresh = study.rescore_best(fresh_seeds)
+            facts["rescored"] = fresh._asdict()
+            text += "\nthe best setting on {} fresh seeds: {:.4g} ({:.4g} to {:.4g})".format(
+                fresh_seeds, *fresh
+            )
+    finally:  # whatever fails now, the training is not lost
+        _say(options, facts, text)
 
 
 def bench(options: Namespace) -> None:
@@ -113,7 +121,7 @@ def plot(options: Namespace) -> None:
     """Draw a saved run or sweep."""
     from ac_jax.sweeps.directory import MANIFEST
 
-    directory, env = Path(options.directory), options.env and environment(options.env)
+    directory, env = files.located(options.directory), options.env and environment(options.env)
     is_sweep, kind = (directory / MANIFEST).exists(), options.kind
     output = options.output or str(directory / f"{kind or 'plot'}.{'gif' if kind == 'episode' else 'png'}")
     if kind != "episode":
@@ -140,7 +148,7 @@ def presets(options: Namespace) -> None:
         return _say(options, to_table(explicit(config)), as_toml(config).rstrip())
     names: dict[str, list[str]] = {}
     for env, name in ac.presets():
-        if options.env is None or env.lower() == options.env.lower():
+        if options.env is None or folded(env) == folded(options.env):
             names.setdefault(env, []).append(name)
     if not names:
         ac.preset(options.env)  # raises, naming the presets that there are

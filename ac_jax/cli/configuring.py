@@ -3,22 +3,26 @@
 import argparse
 import pkgutil
 import sys
+import tomllib
 from typing import Any
 
 import numpy as np
 
 from ac_jax.cli.parser import field_name, value_of
 from ac_jax.envs import registry
-from ac_jax.errors import ConfigError
+from ac_jax.errors import ConfigError, folded, spelled
+from ac_jax.storage import checkpoints
 from ac_jax.storage.config_files import read_table
+from ac_jax.storage.plain import Table, merged
 from ac_jax.storage.preset_files import preset_table, presets
-from ac_jax.storage.tables import check_names, from_table, merged, nested
+from ac_jax.storage.tables import KINDS, check_names, from_table, nested
 from ac_jax.training.config import Config
 
 
 def config_from(options: argparse.Namespace) -> Config:
     """A preset, then the file over it, then the flags over that."""
-    changes = merged(nested(read_table(options.config) if options.config else {}), nested(options.fields))
+    in_file, flags = nested(read_table(options.config) if options.config else {}), nested(options.fields)
+    changes = merged(_for_kinds_in(flags, in_file, keep_shared=True), flags)
     env = changes.pop("env", None)
     env = environment(options.env) if options.env else env  # only the command line may name code
     if env is None or isinstance(env, dict):
@@ -26,15 +30,36 @@ def config_from(options: argparse.Namespace) -> Config:
         raise ConfigError("name an environment: an id, or module:factory for your own")
     env = registry.canonical_id(env) if isinstance(env, str) else env
     name = options.preset or _usual_preset(env, changes)
-    if name != "none" and not isinstance(env, str):
+    if folded(name) != "none" and not isinstance(env, str):
         raise ConfigError("your own environment has no presets")
-    return from_table({**merged({} if name == "none" else preset_table(env, name), changes), "env": env})
+    preset = {} if folded(name) == "none" else preset_table(env, name)
+    return from_table({**merged(_for_kinds_in(changes, preset, keep_shared=False), changes), "env": env})
 
 
-def _usual_preset(env: Any, changes: dict[str, Any]) -> str:
-    algorithm = str(changes.get("algorithm", {}).get("name", "")).lower().replace("actorcritic", "")
-    name = algorithm or "actor_critic"
-    return name if (env, name) in presets() else "none"
+def _for_kinds_in(changes: Table, base: Table, keep_shared: bool) -> Table:
+    """The base, less the fields of an algorithm or a model that the changes replace with another kind.
+
+    What a user set stays, if the new kind has it too. What a preset tuned for the old kind goes.
+    """
+    base = dict(base)
+    for role, kinds in KINDS.items():
+        old, new = base.get(role, {}), spelled(changes.get(role, {}).get("name"), kinds)
+        if new in list(kinds) and "name" in old and spelled(old["name"], kinds) != new:
+            base[role] = {name: old[name] for name in old.keys() & kinds[new].field_types() if keep_shared}
+    return base
+
+
+def _usual_preset(env: Any, changes: Table) -> str:
+    known = [name for other, name in presets() if other == env]
+    name = spelled(changes.get("algorithm", {}).get("name", "actor_critic"), known)
+    return name if name in known else "none"
+
+
+def stored_task(directory: str, env: str | None) -> Config:
+    """A config with a saved run's environment, or with the one given. It needs no algorithm or model."""
+    table = tomllib.loads(checkpoints.required(directory).config)
+    task = {name: table[name] for name in ("env", "env_params", "time_limit")}
+    return from_table(task | {"model": "Linear", "num_envs": 1}, env=env and environment(env))
 
 
 def environment(text: str) -> Any:
@@ -44,9 +69,12 @@ def environment(text: str) -> Any:
     sys.path.insert(0, "")  # a console script does not see the working directory
     try:
         factory = pkgutil.resolve_name(text)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise ConfigError(f"cannot load {text}: {error}") from None
-    made = factory() if callable(factory) else factory
+    try:
+        made = factory() if callable(factory) else factory
+    except TypeError as error:
+        raise ConfigError(f"{text} must make the environment with no arguments: {error}") from error
     if isinstance(made, tuple):
         raise ConfigError(f"{text} must return the environment alone; its params are its default_params")
     return made

@@ -80,6 +80,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--seeds", type=int, default=16, metavar="N", help="runs of each setting (default: 16)")
     add(
         "--score",
+        type=str.lower,
         choices=["evaluate", "reward"],
         default="evaluate",
         help="what ranks runs (default: evaluate)",
@@ -96,7 +97,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
     add = command("evaluate", "score a saved agent")
     add("directory", metavar="DIR")
-    add("--env", help="module:factory, if the run used your own environment")
+    add("--env", help="another environment to score it on, or module:factory if the run used your own")
     add("--episodes", type=int, default=128, help="default: 128")
     add("--greedy", action="store_true", help="take the most likely actions")
 
@@ -105,6 +106,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--env", help="module:factory, if the run used your own environment")
     add(
         "--kind",
+        type=str.lower,
         choices=["curves", "maps", "episode", "sensitivity", "heatmap"],
         help="default: suits what is saved",
     )

@@ -13,10 +13,11 @@ _DRAWING_LIBRARIES = ("matplotlib.pyplot", "seaborn")
 
 def start() -> None:
     """Turn on the compilation cache and all the cores, and import what every command needs."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ac-jax")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # a cap on the user's own cache would evict their work
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ac-jax")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     gc.disable()  # importing makes a million objects, and none of them is garbage
     importlib.import_module("ac_jax.cores").use_all_cores()
     # gymnax imports these to draw with, which takes longer than all the rest of a short run.

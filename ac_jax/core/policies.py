@@ -13,7 +13,7 @@ from ac_jax.core.fusion import apart
 class Softmax(NamedTuple):
     """π(a) = exp h(a) / Σ exp h(b), over the last axis (Sutton & Barto, eq. 13.2).
 
-    Preferences of shape (k, n) are k independent choices made at once.
+    Preferences of shape (k, n) are k independent choices made at once. One of −∞ rules its action out.
     """
 
     preferences: Array
@@ -31,7 +31,7 @@ class Softmax(NamedTuple):
     def entropy(self) -> Array:
         """−Σ π ln π, in nats."""
         probabilities, logs = _softmax(self.preferences)
-        return -(probabilities * logs).sum()
+        return -(probabilities * jnp.where(logs == -jnp.inf, 0.0, logs)).sum()
 
     def sample(self, key: Array) -> Array:
         """The action whose preference is largest after adding Gumbel noise."""
@@ -78,16 +78,21 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         """The differential entropy, in nats."""
-        return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
+        return jnp.broadcast_to(self.log_std + 0.5 * math.log(2 * math.pi * math.e), self._shape).sum()
 
     def sample(self, key: Array) -> Array:
         """An unclipped action."""
-        noise = jax.lax.optimization_barrier(jax.random.normal(key, jnp.shape(self.mean)))  # drawn once
+        noise = jax.lax.optimization_barrier(jax.random.normal(key, self._shape))  # drawn once
         return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> Array:
         """The most likely action."""
-        return self.mean
+        return jnp.broadcast_to(self.mean, self._shape)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """The dimensions may share one σ, or one mean."""
+        return jnp.broadcast_shapes(jnp.shape(self.mean), jnp.shape(self.log_std))
 
 
 Policy = Softmax | Gaussian

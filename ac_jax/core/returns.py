@@ -23,7 +23,9 @@ def advantages(errors: Array, decays: Array) -> Array:
         advantage = error + decay * later
         return advantage, advantage
 
-    return jax.lax.scan(back_up, jnp.zeros((), errors.dtype), (errors, decays), reverse=True)[1]
+    return jax.lax.scan(
+        back_up, jnp.zeros((), jnp.result_type(errors, decays)), (errors, decays), reverse=True
+    )[1]
 
 
 def lambda_returns(

@@ -1,12 +1,14 @@
 """The bounded step rule of streaming actor-critic."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from ac_jax.core.updates import Params, Scalar
+
+if TYPE_CHECKING:
+    import optax
 
 
 class StreamState(NamedTuple):
@@ -15,11 +17,12 @@ class StreamState(NamedTuple):
     peak: Params
 
 
-def stream(step: Scalar, decay: float = 0.99995, epsilon: float = 1e-8) -> optax.GradientTransformation:
+def stream(step: Scalar, decay: float = 0.99995, epsilon: float = 1e-8) -> "optax.GradientTransformation":
     """m ← max(`decay` m, |g|), then w ← w − `step` g / (m + ε): no weight moves by more than `step`.
 
     From the 2026 revision of Elsayed et al., "Streaming Deep Reinforcement Learning Finally Works".
     """
+    import optax  # only here, so that a stored agent opens without it
 
     def init(params: Params) -> StreamState:
         return StreamState(jax.tree.map(jnp.zeros_like, params))

@@ -46,6 +46,7 @@ def critic_objective(value: Scalar, error: Scalar) -> Array:
 def clipped_objective(ratio: Scalar, advantage: Scalar, clip: Scalar) -> Array:
     """min(ρ A, clip(ρ, 1 − ε, 1 + ε) A), with ρ = π / π_old (Schulman et al. 2017, eq. 7)."""
     chex.assert_rank([ratio, advantage], 0)
+    advantage = stop_gradient(advantage)
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 

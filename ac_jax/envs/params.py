@@ -1,6 +1,8 @@
 """An environment's params, to and from plain tables of values."""
 
 import dataclasses
+import enum
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,49 +10,87 @@ from typing import Any
 import jax
 import numpy as np
 
-from ac_jax.errors import ConfigError, unknown
+from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Count, validated
 
 TIME_LIMIT_FIELD = "max_steps_in_episode"
 NO_LIMIT = 2**31 - 1
+_ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 
 def fields_of(params: Any) -> dict[str, Any] | None:
     """The named fields of a dataclass, named tuple or mapping; None for anything else."""
+    if isinstance(params, type):
+        return None
     if dataclasses.is_dataclass(params):
-        return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+        return {field.name: getattr(params, field.name) for field in dataclasses.fields(params) if field.init}
     if hasattr(params, "_asdict"):
         return dict(params._asdict())
     return dict(params) if isinstance(params, Mapping) else None
 
 
+def limit_of(params: Any) -> Any:
+    """The time limit, if the params state one."""
+    return (fields_of(params) or {}).get(TIME_LIMIT_FIELD)
+
+
+def with_limit(params: Any, limit: Any) -> Any:
+    """The params with another time limit."""
+    return type(params)(**{**(fields_of(params) or {}), TIME_LIMIT_FIELD: limit})
+
+
 def override(params: Any, changes: Mapping[str, Any], path: str = "env_params") -> Any:
     """`params` with some fields changed, each converted to the type that it had."""
     fields = fields_of(params) or {}
-    declared = getattr(params, "__annotations__", {})
     for name, value in changes.items():
         if name not in fields:
             raise unknown(f"{path} field", name, fields)
-        if name == TIME_LIMIT_FIELD:
-            fields[name] = validated(
-                f"{path}.{name}", Count, NO_LIMIT if isinstance(value, float) and value == math.inf else value
-            )
+        if name == TIME_LIMIT_FIELD and value is not None:
+            endless = isinstance(value, float) and value == math.inf
+            fields[name] = validated(f"{path}.{name}", Count, NO_LIMIT if endless else value)
         else:
-            is_float = declared.get(name) in (float, "float") and isinstance(fields[name], int)
+            is_float = isinstance(fields[name], int) and _declared(params, name) in (float, "float")
             fields[name] = _like(0.0 if is_float else fields[name], value, f"{path}.{name}")
-    return type(params)(**fields) if changes else params
+    if not changes:
+        return params
+    return fields if isinstance(params, dict) else type(params)(**fields)
+
+
+def _declared(params: Any, name: str) -> Any:
+    annotations = map(inspect.get_annotations, type(params).__mro__)
+    return next((declared[name] for declared in annotations if name in declared), None)
 
 
 def _like(old: Any, new: Any, path: str) -> Any:
     if fields_of(old) is not None:
         return override(old, new, path) if isinstance(new, Mapping) else new
-    if isinstance(new, jax.Array | np.ndarray):
+    if new is None or isinstance(new, jax.Array | np.ndarray):
         return new
-    if isinstance(old, jax.Array | np.ndarray | np.generic):
+    if isinstance(old, enum.Enum) and not isinstance(new, type(old)):
+        return type(old)[chosen(path, new, type(old).__members__)]
+    if isinstance(old, _ARRAYS):
         try:
-            return np.asarray(new, old.dtype)
-        except (TypeError, ValueError):
+            exact, typed = np.asarray(new, float), np.asarray(new, old.dtype)
+        except (TypeError, ValueError, OverflowError):
             raise ConfigError(f"{path}={new!r}: input should be numbers of shape {old.shape}") from None
-    if isinstance(old, tuple) and isinstance(new, list):
-        return tuple(new)
+        return typed if typed.dtype.kind == "f" or np.array_equal(typed, exact) else exact.astype(np.float32)
+    if type(old) is tuple and isinstance(new, list):
+        return _as_tuples(new)
     return validated(path, type(old), new) if type(old) in (bool, int, float, str) else new
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """Whether two params hold the same numbers and objects, in the same structure."""
+
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, (*_ARRAYS, float)) and isinstance(b, (*_ARRAYS, float)):
+            a, b = np.asarray(a), np.asarray(b)
+            return a.dtype.kind == b.dtype.kind and np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+        return type(a) is type(b) and bool(a == b)
+
+    forms: list[Any] = [jax.tree.structure(first), jax.tree.structure(second)]
+    return first is second or (forms[0] == forms[1] and jax.tree.all(jax.tree.map(same, first, second)))

@@ -1,21 +1,20 @@
-"""Environments by id, and what is known about their time limits."""
+"""Environments by id, and what is known about their time limits.
+
+gymnax is imported on first use, so that a stored agent opens without it.
+"""
 
 import functools
+import pkgutil
 from typing import Any, Literal
 
-import gymnax
-
-from ac_jax.envs.access_control import AccessControl
-from ac_jax.envs.pendulum_swing_up import PendulumSwingUp
-from ac_jax.envs.short_corridor import ShortCorridor
-from ac_jax.errors import unknown
+from ac_jax.errors import chosen
 
 TimeLimit = Literal["bootstrap", "terminal", "none"]
 
 _TEXTBOOK = {
-    "AccessControl-v0": AccessControl,
-    "PendulumSwingUp-v0": PendulumSwingUp,
-    "ShortCorridor-v0": ShortCorridor,
+    "AccessControl-v0": "ac_jax.envs.access_control:AccessControl",
+    "PendulumSwingUp-v0": "ac_jax.envs.pendulum_swing_up:PendulumSwingUp",
+    "ShortCorridor-v0": "ac_jax.envs.short_corridor:ShortCorridor",
 }
 
 # The "terminal" tasks observe their clock, yet gymnax reports their end as a truncation.
@@ -32,11 +31,9 @@ _TIME_LIMITS: dict[str, TimeLimit] = {
 
 def canonical_id(name: str) -> str:
     """The registered spelling of an id typed in any letter case."""
-    known = [*gymnax.registered_envs, *_TEXTBOOK]
-    for candidate in (name, *known):
-        if candidate in known and candidate.lower() == name.strip().lower():
-            return candidate
-    raise unknown("environment", name, known)
+    import gymnax
+
+    return chosen("environment", name, [*gymnax.registered_envs, *_TEXTBOOK])
 
 
 def make(env: Any) -> Any:
@@ -46,7 +43,14 @@ def make(env: Any) -> Any:
 
 @functools.cache  # environments hash by identity, so a fresh one would compile again
 def _shared(name: str) -> Any:
-    return _TEXTBOOK[name]() if name in _TEXTBOOK else gymnax.make(name)[0]
+    import gymnax
+
+    return pkgutil.resolve_name(_TEXTBOOK[name])() if name in _TEXTBOOK else gymnax.make(name)[0]
+
+
+def is_stock(env: Any) -> bool:
+    """Whether this is one of gymnax's own environments or the textbook's, which keep gymnax's contract."""
+    return type(env).__module__.startswith(("gymnax.environments.", "ac_jax.envs."))
 
 
 def usual_time_limit(env: Any) -> TimeLimit:

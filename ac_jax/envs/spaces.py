@@ -1,11 +1,13 @@
-"""The shapes of observations and actions, read from gymnax-style spaces by their attributes.
+"""The shapes of observations and actions, read from gymnax's or Gymnasium's spaces by their attributes.
 
 Not by their classes: other libraries bring their own.
 """
 
+import collections
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -24,6 +26,8 @@ class Part:
 
     shape: tuple[int, ...]
     categories: int | None = None
+    start: int = 0  # the environment's name for category 0
+    given_as: str | None = dataclasses.field(default=None, compare=False)  # the environment's own dtype
 
     @property
     def flat_shape(self) -> tuple[int, ...]:
@@ -35,6 +39,10 @@ class Part:
         """The type that it travels in."""
         return np.int32 if self.categories else np.float32
 
+    def outside(self, array: Any) -> Any:
+        """Which entries of a split array are no category of this part."""
+        return (array < 0) | (array >= self.categories) if self.categories else np.False_
+
 
 @dataclasses.dataclass(frozen=True)
 class Space:
@@ -42,6 +50,8 @@ class Space:
 
     structure: Any
     parts: tuple[Part, ...]
+    stacked: tuple[int, ...] | None = None  # the parts are the entries of one array of this shape
+    shape_unknown: bool = False  # of its one Box only the size is known, so any shape of that size will do
 
     @property
     def discrete(self) -> bool:
@@ -53,6 +63,17 @@ class Space:
         """How many numbers one element has, with Discrete parts one-hot."""
         return sum(math.prod(part.shape) * (part.categories or 1) for part in self.parts)
 
+    @functools.cached_property
+    def layout(self) -> Any:
+        """The structure as plain values, with each part's number in its place."""
+        return _layout(self.structure.unflatten(range(self.structure.num_leaves)))
+
+    def matches(self, other: "Space") -> bool:
+        """Whether both take the same elements, whichever classes hold them."""
+        if self.shape_unknown or other.shape_unknown:
+            return (self.layout, self.size, self.discrete) == (other.layout, other.size, other.discrete)
+        return (self.layout, self.parts, self.stacked) == (other.layout, other.parts, other.stacked)
+
     def zeros(self) -> list[Array]:
         """The parts of one element."""
         return [jnp.zeros(part.flat_shape, part.dtype) for part in self.parts]
@@ -60,10 +81,12 @@ class Space:
     def split(self, element: Any) -> list[Array]:
         """The parts of an element, or of a batch of them along leading axes. Any other shape is an error."""
         try:
-            given = self.structure.flatten_up_to(plain_dicts(element))
+            given = _leaves(self.layout, element)
             arrays = [jnp.asarray(x, part.dtype) for part, x in zip(self.parts, given, strict=True)]
         except (TypeError, ValueError) as error:
             raise ConfigError(f"this is not an observation of the right form: {error}") from None
+        if self.shape_unknown:
+            arrays = [_reshaped(arrays[0], self.parts[0].shape)]
         leading = arrays[0].shape[: max(arrays[0].ndim - len(self.parts[0].shape), 0)]
         for index, (part, array) in enumerate(zip(self.parts, arrays, strict=True)):
             if array.shape != leading + part.shape:
@@ -71,14 +94,25 @@ class Space:
                     f"expected an observation of shape {part.shape}, or a batch of them along "
                     f"leading axes, but got shape {array.shape}"
                 )
-            arrays[index] = array.reshape(leading + part.flat_shape)
+            arrays[index] = (array - part.start if part.start else array).reshape(leading + part.flat_shape)
         return arrays
 
     def join(self, arrays: list[Array]) -> Any:
-        """The one element that has these parts, which may be one-hot."""
+        """The one element that has these parts, as the environment knows it."""
         pairs = zip(self.parts, arrays, strict=True)
-        arrays = [x.reshape(part.shape + x.shape[len(part.flat_shape) :]) for part, x in pairs]
-        return jnp.stack(arrays) if self.structure is None else self.structure.unflatten(arrays)
+        arrays = [array + part.start if part.start else array for part, array in pairs]
+        return self.shaped(arrays) if self.stacked is None else jnp.stack(arrays).reshape(self.stacked)
+
+    def shaped(self, arrays: list[Array]) -> Any:
+        """The parts, which may be one-hot, in the shapes and the structure of an element."""
+        pairs = zip(self.parts, arrays, strict=True)
+        return self.structure.unflatten(
+            x.reshape(part.shape + x.shape[len(part.flat_shape) :]) for part, x in pairs
+        )
+
+    def exportable(self, arrays: list[Any]) -> Any:
+        """An element of dicts and tuples alone, which needs none of the environment's classes."""
+        return _example(self.layout, arrays, dict)
 
     def one_hot(self, arrays: list[Array]) -> list[Array]:
         """The parts as floats."""
@@ -92,6 +126,64 @@ class Space:
         return jnp.concatenate([array.ravel() for array in self.one_hot(arrays)])
 
 
+def _reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    """With this shape in place of the last axes, if they hold as many numbers."""
+    axes = (axis for axis in reversed(range(array.ndim)) if math.prod(array.shape[axis:]) == math.prod(shape))
+    return array if (axis := next(axes, None)) is None else array.reshape(array.shape[:axis] + shape)
+
+
+def _children(node: Any) -> dict[Any, Any]:
+    """By key, field name or position."""
+    pairs, _ = jax.tree_util.flatten_one_level_with_keys(dict(node) if isinstance(node, Mapping) else node)
+    return {
+        getattr(key, "name", getattr(key, "key", index)): child for index, (key, child) in enumerate(pairs)
+    }
+
+
+def _layout(node: Any) -> Any:
+    if node is None or isinstance(node, int):
+        return node
+    children = [[name, _layout(child)] for name, child in _children(node).items()]
+    named = children and all(isinstance(name, str) for name, _ in children)
+    return {"dict" if isinstance(node, Mapping) else "fields" if named else "tuple": children}
+
+
+def structure_of(layout: Any) -> Any:
+    """The inverse of `Space.layout`. A named tuple stands in for a class of the environment's."""
+    return jax.tree.structure(_example(layout, None, _record))
+
+
+def _example(layout: Any, parts: list[Any] | None, record: Callable) -> Any:
+    if not isinstance(layout, dict):
+        return layout if parts is None or layout is None else parts[layout]
+    ((kind, pairs),) = layout.items()
+    children = {name: _example(child, parts, record) for name, child in pairs}
+    return tuple(children.values()) if kind == "tuple" else children if kind == "dict" else record(children)
+
+
+def _record(fields: dict[str, Any]) -> Any:
+    return _named_tuple(tuple(fields))(**fields)
+
+
+@functools.cache
+def _named_tuple(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Observation", names)
+
+
+def _leaves(layout: Any, element: Any) -> Iterator[Any]:
+    if isinstance(layout, int):
+        yield element
+    elif layout is not None:
+        ((kind, pairs),) = layout.items()
+        children = (
+            dict(enumerate(element)) if kind == "tuple" and isinstance(element, tuple) else _children(element)
+        )
+        if children.keys() != dict(pairs).keys():
+            raise ValueError(f"expected the parts {list(dict(pairs))}, but got {list(children)}")
+        for name, child in pairs:
+            yield from _leaves(child, children[name])
+
+
 def plain_dicts(tree: Any) -> Any:
     """The tree with every mapping as a dict, so that the order of keys does not matter."""
     return {key: plain_dicts(value) for key, value in tree.items()} if isinstance(tree, Mapping) else tree
@@ -103,23 +195,34 @@ def observation_space(declared: Any, example: Any) -> Space:
     members = _members_in_order(declared, structure)
     if len(members) != len(arrays):
         raise ConfigError(f"reset gives {len(arrays)} arrays, but the observation space has {len(members)}")
-    for member in members:
-        if not (hasattr(member, "n") or hasattr(member, "low")):
+
+    def part(member: Any, array: Any) -> Part:
+        shape, dtype = jnp.shape(array), jnp.result_type(array).name
+        if (choices := _choices(member)) is not None:
+            counts, starts = choices
+            return Part(shape, int((counts + starts).max() - starts.min()), int(starts.min()), dtype)
+        if not hasattr(member, "low"):
             raise _unsupported("observation", member, "Box, Discrete, or a Dict or Tuple of them")
-    pairs = zip(members, arrays, strict=True)
-    return Space(structure, tuple(Part(array.shape, _categories(member)) for member, array in pairs))
+        return Part(shape, given_as=dtype)
+
+    return Space(structure, tuple(map(part, members, arrays)))
 
 
 def action_space(declared: Any) -> Space:
     """One Box, or any number of Discrete choices."""
-    if hasattr(declared, "nvec"):  # a MultiDiscrete: one array in place of a tuple
-        return Space(None, tuple(Part((), int(count)) for count in declared.nvec))
     members, structure = jax.tree.flatten(_members(declared))
-    if members and all(_categories(member) for member in members):
-        return Space(structure, tuple(Part((), _categories(member)) for member in members))
+    choices = [found for member in members if (found := _choices(member)) is not None]
+    if members and len(choices) == len(members):
+        pairs = (pair for counts, starts in choices for pair in zip(counts.flat, starts.flat, strict=True))
+        parts = tuple(Part((), int(count), int(start)) for count, start in pairs)
+        if not any(counts.ndim for counts, _ in choices):
+            return Space(structure, parts)
+        if members == [declared]:
+            return Space(structure, parts, stacked=choices[0][0].shape)
     if hasattr(declared, "low") and jnp.issubdtype(getattr(declared, "dtype", np.float32), np.floating):
         return Space(structure, (Part(np.empty(declared.shape).shape),))
-    raise _unsupported("action", declared, "a float Box, Discrete, or a Dict or Tuple of Discrete")
+    supported = "a float Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of Discrete"
+    raise _unsupported("action", declared, supported)
 
 
 def bounds(declared: Any, space: Space) -> tuple[Array, Array]:
@@ -148,11 +251,22 @@ def _members(space: Any) -> Any:
     inner = getattr(space, "spaces", None)
     if isinstance(inner, Mapping):
         return {name: _members(member) for name, member in inner.items()}
+    if type(space).__name__ == "OneOf":  # it has `spaces`, but an element is only one of them
+        return space
     return space if inner is None else tuple(_members(member) for member in inner)
 
 
-def _categories(space: Any) -> int | None:
-    return int(space.n) if hasattr(space, "n") else None
+def _choices(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each entry of a discrete space, how many values it has and the first of them."""
+    if any(kind.__name__ == "MultiBinary" for kind in type(space).__mro__):  # its `n` is its shape
+        counts = np.full(space.shape, 2)
+    elif (given := getattr(space, "nvec", getattr(space, "n", None))) is not None:
+        counts = np.asarray(given)
+    else:
+        return None
+    if counts.size == 0 or counts.min() < 1:
+        raise ConfigError(f"the space {space} is empty")
+    return counts, np.broadcast_to(getattr(space, "start", 0), counts.shape)
 
 
 def _unsupported(role: str, space: Any, supported: str) -> ConfigError:

@@ -42,6 +42,10 @@ class DiscreteActions(struct.PyTreeNode):
         """In the structure of the action space."""
         return self.space.join(list(jnp.atleast_1d(action)))
 
+    def within(self, task: Task) -> "DiscreteActions":
+        """In the task's own structure."""
+        return self.replace(space=task.interface.actions)
+
 
 class BoxActions(struct.PyTreeNode):
     """A Gaussian around the middle of the bounds. Only the environment sees the clipped action."""
@@ -68,6 +72,15 @@ class BoxActions(struct.PyTreeNode):
         """In the environment's units, within its bounds."""
         return jnp.clip(self.centre + self.unit * action, self.low, self.high).reshape(
             self.space.parts[0].shape
+        )
+
+    def within(self, task: Task) -> "BoxActions":
+        """The same actions, clipped to the bounds of a task that may not be the one they were learned on."""
+        low, high = task.action_bounds()
+        return self.replace(
+            space=task.interface.actions,
+            low=jnp.clip(self.low, low, high),
+            high=jnp.clip(self.high, low, high),
         )
 
 

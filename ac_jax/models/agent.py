@@ -10,13 +10,15 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from ac_jax.backend.programs import Program
 from ac_jax.core import Policy, RunningMoments, Softmax
 from ac_jax.core.random import key_words
 from ac_jax.core.updates import Params
 from ac_jax.envs.spaces import Space
+from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import BoxActions, DiscreteActions
-from ac_jax.models.base import Memory, Model
+from ac_jax.models.base import Head, Memory, Model
 
 
 class Pair(NamedTuple):
@@ -42,6 +44,41 @@ class Agent(struct.PyTreeNode):
     centring_horizon: Array  # how many times R̄ the critic's values lack: 1 / (1 − γ), or 0
     observations: Space = struct.field(pytree_node=False)
     action_values: bool = struct.field(pytree_node=False)
+    normalizes: bool | str = struct.field(pytree_node=False)  # as `Config.normalize_observations`
+
+    @classmethod
+    def untrained(
+        cls,
+        key: Array,
+        model: Model,
+        observations: Space,
+        observation: list[Array],
+        actions: DiscreteActions | BoxActions,
+        normalize_observations: bool | str,
+        scale_rewards: bool,
+        action_values: bool,
+    ) -> "Agent":
+        """With fresh weights. One real observation seeds the statistics."""
+        actor_key, critic_key = jax.random.split(key)
+        critic_head = Head(actions.head.outputs if action_values else 1)
+        return cls(
+            params=Pair(
+                model.init(actor_key, observations, actions.head),
+                model.init(critic_key, observations, critic_head),
+            ),
+            model=model,
+            actions=actions,
+            observation_moments=[
+                RunningMoments.around(array) if normalize_observations and not part.categories else None
+                for part, array in zip(observations.parts, observation, strict=True)
+            ],
+            return_moments=RunningMoments.around(jnp.zeros(())) if scale_rewards else None,
+            average_reward=jnp.zeros(()),
+            centring_horizon=jnp.zeros(()),
+            observations=observations,
+            action_values=action_values,
+            normalizes=normalize_observations,
+        )
 
     def act(self, observation: Any, key: Array | None = None) -> Any:
         """A sampled action, or without a key the most likely one. It lies within the action bounds."""
@@ -98,15 +135,34 @@ class Agent(struct.PyTreeNode):
             return memory, policy
         return Pair(actor_memory, self.critic(self.params.critic, observation, memory.critic)[1]), policy
 
+    def value_of(self, observation: list[Array], memory: Memory) -> Array:
+        """`value`, for the parts of one observation."""
+        value = self.critic(self.params.critic, observation, memory.critic)[0]
+        if self.action_values:
+            value = _probabilities(self, observation, memory) @ value
+        return (value + self.centring_horizon * self.average_reward) * self.reward_scale
+
+    def fits(self, observations: Space, actions: Space) -> bool:
+        """Whether these are the spaces that it was trained on."""
+        return self.observations.matches(observations) and self.actions.space.matches(actions)
+
+    def acting_in(self, task: Task) -> "Agent":
+        """This agent with the classes and the action bounds of a task that it `fits`."""
+        return self.replace(observations=task.interface.observations, actions=self.actions.within(task))
+
     def inheriting(self, earlier: "Agent", keep_average_reward: bool) -> "Agent":
         """This agent with an earlier one's weights and statistics, which must have the same shapes."""
         learned = ("params", "observation_moments", "return_moments", "average_reward")
 
         def form(agent: Agent) -> Any:
             shapes = [jax.tree.map(jnp.shape, getattr(agent, name)) for name in learned]
-            return shapes, jax.tree.structure(agent.model), agent.observations, agent.actions.space
+            return (
+                shapes,
+                jax.tree.structure(agent.model),
+                any(agent.observation_moments) and agent.normalizes,
+            )
 
-        if form(self) != form(earlier):
+        if form(self) != form(earlier) or not earlier.fits(self.observations, self.actions.space):
             raise ConfigError("start must have the config's model, spaces, estimator and normalisation")
         kept = learned if keep_average_reward else learned[:-1]
         return self.replace(model=earlier.model, **{name: getattr(earlier, name) for name in kept})
@@ -115,24 +171,27 @@ class Agent(struct.PyTreeNode):
         return self.model.apply(params, self.observations, self._normalized(observation), memory)
 
     def _normalized(self, observation: list[Array]) -> list[Array]:
+        normalize = RunningMoments.scale if self.normalizes == "scale" else RunningMoments.standardize
         return [
-            part if moments is None else moments.standardize(part)
+            part if moments is None else normalize(moments, part)
             for part, moments in zip(observation, self.observation_moments, strict=True)
         ]
 
     def _over_batch(self, function: Callable, observation: Any, memory: Memory, key: Any = None) -> Any:
         parts = self.observations.split(observation)
         for part, array in zip(self.observations.parts, parts, strict=True):
-            checkable = part.categories and not isinstance(array, jax.core.Tracer)
-            if checkable and not np.isin(array, range(part.categories or 0)).all():
-                raise ConfigError(
-                    f"a Discrete observation must lie between 0 and {(part.categories or 0) - 1}"
-                )
-        return _mapped(function, self, parts, memory, key)
+            if (
+                part.categories
+                and not isinstance(array, jax.core.Tracer)
+                and part.outside(np.asarray(array)).any()
+            ):
+                last = part.start + part.categories - 1
+                raise ConfigError(f"a Discrete observation must lie between {part.start} and {last}")
+        program = Program(_mapped, (("function", function),), too_large="give fewer observations at once")
+        return program(self, parts, memory, key)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _mapped(function: Callable, agent: Agent, parts: list[Array], memory: Memory, key: Any) -> Any:
+def _mapped(agent: Agent, parts: list[Array], memory: Memory, key: Any, function: Callable) -> Any:
     shape = parts[0].shape[: parts[0].ndim - len(agent.observations.parts[0].flat_shape)]
     memory = agent.initial_memory() if memory is None else memory
     memory = jax.tree.map(lambda array: jnp.broadcast_to(array, shape + array.shape[-1:]), memory)
@@ -154,7 +213,4 @@ def _probabilities(agent: Agent, observation: list[Array], memory: Memory, key: 
 
 
 def _value(agent: Agent, observation: list[Array], memory: Memory, key: None) -> Array:
-    value = agent.critic(agent.params.critic, observation, memory.critic)[0]
-    if agent.action_values:
-        value = _probabilities(agent, observation, memory) @ value
-    return (value + agent.centring_horizon * agent.average_reward) * agent.reward_scale
+    return agent.value_of(observation, memory)

@@ -33,7 +33,7 @@ class Model(Settings):
     initial_preferences: tuple[Real, ...] | None = None
     initial_std: Positive = 1.0
 
-    neural: ClassVar[bool] = False  # normalises observations and scales rewards and actions by default
+    neural: ClassVar[bool] = False  # standardises observations and scales actions by default
     sparse: ClassVar[bool] = False  # reads indices from raw observations
     recurrent: ClassVar[bool] = False
     chunk_steps: ClassVar[int] = 1024  # how many steps' activations fit in a core's cache

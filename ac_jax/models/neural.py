@@ -166,7 +166,7 @@ class FlaxModel(NeuralModel):
         space = task.interface.observations
 
         def first_call() -> Any:
-            return self.module.init_with_output(jax.random.key(0), space.join(space.one_hot(space.zeros())))
+            return self.module.init_with_output(jax.random.key(0), space.shaped(space.one_hot(space.zeros())))
 
         features, variables = jax.eval_shape(first_call)
         name = type(self.module).__name__
@@ -177,4 +177,9 @@ class FlaxModel(NeuralModel):
 
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
         body = self.module.copy(name="body")
-        return body(space.join(space.one_hot(observation))), None
+        return body(space.shaped(space.one_hot(observation))), None
+
+
+def as_model(given: Any) -> Any:
+    """A flax module wrapped, and anything else as it is."""
+    return FlaxModel(given) if isinstance(given, nn.Module) else given

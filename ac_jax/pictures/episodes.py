@@ -1,6 +1,5 @@
 """An episode as a GIF."""
 
-import functools
 import io
 import math
 from collections.abc import Callable
@@ -12,6 +11,8 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageColor, ImageDraw
 
+from ac_jax.backend.carrying import as_given
+from ac_jax.backend.programs import Program
 from ac_jax.core.random import fast_key, key_words
 from ac_jax.envs.task import Position, Task
 from ac_jax.errors import ConfigError
@@ -20,7 +21,8 @@ from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
 from ac_jax.training.config import Config
-from ac_jax.training.evaluation import play, task_for
+from ac_jax.training.evaluation import task_for
+from ac_jax.training.rollout import play
 
 MOST_FRAMES = 5000
 _SIDE = 240
@@ -38,8 +40,13 @@ def episode_gif(
     task, steps = task_for(config, agent), validated("steps", Count, steps)
     if steps > MOST_FRAMES:
         raise ConfigError(f"steps={steps:,} is past the limit of {MOST_FRAMES:,} frames")
+    if files.located(path).suffix.lower() not in ("", ".gif"):
+        raise ConfigError(f"{path}: an episode is written as a GIF, so its name ends in .gif")
+    files.require_writable(path)
     draw = _painter(task)
-    positions, ended = jax.device_get(_record(task, agent, key_words(key), steps, greedy))
+    positions, ended = jax.device_get(
+        Program(_record, (("steps", steps), ("greedy", greedy)))(task, agent, key_words(key))
+    )
     length = int(ended.argmax()) + 1 if ended.any() else steps
     first, *rest = (draw(jax.tree.map(lambda array, t=t: array[t], positions)) for t in range(length))
     content = io.BytesIO()
@@ -47,10 +54,9 @@ def episode_gif(
     files.write(path, content.getvalue())
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
 def _record(task: Task, agent: Agent, words: Array, steps: int, greedy: bool) -> tuple[Position, Array]:
     def step(carry: Any, key: Array) -> Any:
-        transition, memory, position = play(task, agent, carry[0], carry[1], key, greedy)
+        transition, memory, position = play(task, agent.acting_in(task), carry[0], carry[1], key, greedy)
         return (memory, position), (carry[1], transition.terminated | transition.truncated)
 
     keys = jax.random.split(fast_key(words), steps + 1)
@@ -64,7 +70,7 @@ def _painter(task: Task) -> Callable[[Position], Image.Image]:
     if len(parts) == 1 and len(parts[0].shape) in (2, 3):
         return lambda position: _grid(position.observation[0].reshape(parts[0].shape))
     if hasattr(task.env, "render"):
-        return lambda position: _rendered(task.env.render(position.state, task.params)[0])
+        return lambda position: _rendered(task.env.render(as_given(position.state), task.env_params)[0])
     raise ConfigError(
         f"{name or type(task.env).__name__} cannot be drawn: it needs a render(state, params) method"
     )

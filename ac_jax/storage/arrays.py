@@ -1,6 +1,8 @@
 """A pytree's arrays by name, so that a stored one needs no pickled structure."""
 
 import hashlib
+import io
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,27 +11,74 @@ import numpy as np
 from ac_jax.errors import StorageError
 
 Arrays = dict[str, np.ndarray]
+# Rearranges a tree into dicts whose keys are the stored names, so that those outlive the classes.
+Naming = Callable[[Any], Any]
 
 
 def named(tree: Any) -> Arrays:
-    """Each leaf under its dotted path."""
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(jax.device_get(tree))}
+    """Each leaf under its path, such as "weights/actor". A typed key is stored as its words."""
+    words = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
+    return {name: np.asarray(leaf) for name, leaf in _by_name(jax.device_get(words)).items()}
 
 
-def rebuilt(template: Any, arrays: Arrays, leading: tuple[int, ...] = ()) -> Any:
-    """The template's structure, filled with the stored arrays, which must all fit."""
+def rebuilt(template: Any, naming: Naming, arrays: Arrays, leading: tuple[int, ...] = ()) -> Any:
+    """The inverse of `named(naming(tree))`, for a tree of the template's form. The arrays must all fit."""
+    leaves, structure = jax.tree.flatten(template)
+    places = _by_name(naming(jax.tree.unflatten(structure, range(len(leaves)))))
+    for name in sorted(places.keys() ^ arrays.keys()):
+        raise Misfit(f"{name} is {'not stored' if name in places else 'stored, and has no place'}")
+    for name, place in places.items():
+        leaves[place] = _fitted(name, arrays[name], leaves[place], leading)
+    return jax.tree.unflatten(structure, leaves)
 
-    def fill(path: Any, expected: Any) -> np.ndarray:
-        array = arrays.get(_name(path))
-        if array is None or array.shape != leading + expected.shape or array.dtype != expected.dtype:
-            raise StorageError(
-                f"the stored {_name(path)} does not fit: is this the same environment and model?"
-            )
-        return array
 
-    if len(arrays) != len(jax.tree.leaves(template)):
-        raise StorageError("the stored arrays do not fit: is this the same environment, model and optimizer?")
-    return jax.tree.map_with_path(fill, template)
+class Misfit(StorageError):
+    """What is stored is sound, but was written for another environment, model or optimiser."""
+
+    def __str__(self) -> str:
+        return f"the stored arrays do not fit: {self.args[0]}"
+
+
+def _fitted(name: str, array: np.ndarray, expected: Any, leading: tuple[int, ...]) -> Any:
+    if is_key(expected):
+        words = _fitted(name, array, jax.eval_shape(jax.random.key_data, expected), leading)
+        return jax.random.wrap_key_data(words, dtype=expected.dtype)
+    if array.dtype.kind == "V" and array.itemsize == expected.dtype.itemsize:  # NumPy's name for bfloat16
+        array = array.view(expected.dtype)
+    if array.shape != leading + expected.shape or array.dtype != expected.dtype:
+        wanted = f"{expected.dtype} of shape {leading + expected.shape}"
+        raise Misfit(f"{name} is {array.dtype} of shape {array.shape}, not {wanted}")
+    return array
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether this is a typed key, which NumPy cannot hold."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    pairs = jax.tree.leaves_with_path(tree)
+    leaves = {
+        jax.tree_util.keystr(path, simple=True, separator="/").replace(".", "/"): x for path, x in pairs
+    }
+    if len(leaves) != len(pairs):
+        raise StorageError(
+            "two arrays would be stored under one name: keep '.' and '/' out of a state's keys"
+        )
+    return leaves
+
+
+def as_npz(arrays: Arrays) -> bytes:
+    """What `numpy.load` reads."""
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **arrays)
+    return content.getvalue()
+
+
+def from_npz(content: bytes) -> Arrays:
+    """The inverse of `as_npz`."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        return dict(archive)
 
 
 def checksum(arrays: Arrays) -> str:
@@ -38,7 +87,3 @@ def checksum(arrays: Arrays) -> str:
     for name in sorted(arrays):
         digest.update(name.encode() + arrays[name].tobytes())
     return digest.hexdigest()
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -1,21 +1,21 @@
 """Configs as TOML files."""
 
 import tomllib
-from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from ac_jax.errors import ConfigError
 from ac_jax.storage import files
-from ac_jax.storage.tables import Table, explicit, from_table, to_table
+from ac_jax.storage.plain import Table
+from ac_jax.storage.tables import explicit, from_table, to_table
 from ac_jax.training.config import Config
 
 
 def read_table(path: files.PathLike) -> Table:
     """A TOML file's contents, with or without a byte-order mark."""
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(files.located(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -32,7 +32,7 @@ def as_toml(config: Config) -> str:
 def load_config(path: files.PathLike, base: Config | None = None, **own: Any) -> Config:
     """Read a TOML file, as changes to `base` if there is one. It never runs code.
 
-    Pass a user's own `env`, `model`, `algorithm` or `optimizer` again, by keyword.
+    Pass a user's own `env`, `env_params`, `model`, `algorithm` or `optimizer` again, by keyword.
     """
     return from_table(read_table(path), base, **own)
 

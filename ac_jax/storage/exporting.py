@@ -20,12 +20,15 @@ def export(
 ) -> None:
     """Write the policy, normalisation included, for `jax.export.deserialize` to run without ac_jax.
 
-    The function maps a batch of raw observations, of any length, to their most likely actions. With
-    `sample` it also takes a raw key, last. For an agent with memory it maps (memory, observations) to
-    (memory, actions); the memory has shape (batch, memory_size), and is zeros as an episode begins.
+    The function maps a batch of raw observations, of any length and of the environment's types, to their
+    most likely actions. Observations with named fields come as a dict. With `sample` it also takes a raw key,
+    last. For an agent with memory it maps (memory, observations) to (memory, actions); the memory has shape
+    (batch, memory_size), and is zeros as an episode begins.
     """
     if not isinstance(agent, Agent):
         raise ConfigError(f"export(path, agent) takes result.agent, not a {type(agent).__name__}")
+    if files.located(path).suffix.lower() == ".onnx":
+        raise ConfigError(f"{path}: export writes StableHLO for jax.export, not ONNX; choose another ending")
     (batch,) = jax.export.symbolic_shape("batch")
     space = agent.observations
 
@@ -36,7 +39,8 @@ def export(
         both, actions = agent.step(agent.initial_memory()._replace(actor=memory), observations, key)
         return both.actor, actions
 
-    inputs = [jax.tree.map(batched, space.join(space.zeros()))]
+    example = [np.zeros(part.shape, part.given_as or part.dtype) for part in space.parts]
+    inputs = [jax.tree.map(batched, space.exportable(example))]
     inputs += [jax.ShapeDtypeStruct((2,), np.uint32)] if sample else []
     policy: Any = agent.act
     if agent.model.recurrent:

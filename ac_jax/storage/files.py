@@ -1,47 +1,83 @@
-"""Writing that either happens whole or leaves what was there."""
+"""Writing that either happens whole or leaves what was there, and touches no file that is not ours."""
 
 import contextlib
 import csv
 import io
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from ac_jax import __version__
-from ac_jax.errors import StorageError
+from ac_jax.errors import ConfigError, StorageError
+from ac_jax.version import __version__, library_versions
 
 PathLike = str | os.PathLike[str]
-FORMAT = 1
-PARTIAL = ".partial"
+FORMAT = 2
+PARTIAL = ".ac-jax-partial-"  # begins the name of whatever is not yet whole
+LOCK = ".ac-jax-lock"
+
+
+def located(path: PathLike) -> Path:
+    """A user's path, in which `~` is their home."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
+        raise ConfigError(f"expected a path, not {path!r}")
+    return Path(os.path.expanduser(path))
+
+
+def partial_in(directory: Path) -> Path:
+    """A name that nothing has."""
+    return directory / f"{PARTIAL}{os.urandom(4).hex()}"
 
 
 @contextlib.contextmanager
 def reporting_failure(path: Path) -> Iterator[None]:
-    """Name the file and the cause, such as a full disk. Orbax reports those as ValueError."""
+    """Name the file and the cause, such as a full disk."""
     try:
         yield
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
-        raise StorageError(f"could not write {path}: {reason}. What was saved before is intact") from error
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"could not write {path}: {error.strerror or error}. What was saved before is intact"
+        ) from error
+
+
+def require_writable(path: PathLike, directory: bool = False) -> None:
+    """Find out before the training if a file or a directory cannot be written. It creates nothing."""
+    path = located(path)
+    with reporting_failure(path):
+        if path.exists() and path.is_dir() != directory:
+            raise OSError("it is not a directory" if directory else "it is a directory")
+        if directory or path.is_file() or not path.exists():
+            folder = next(
+                place
+                for place in [path.resolve(), *path.resolve().parents][not directory :]
+                if place.exists()
+            )
+            with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder) as trial:
+                Path(trial, path.resolve().relative_to(folder)).mkdir(parents=True, exist_ok=True)
 
 
 def write(path: PathLike, content: str | bytes) -> None:
-    """Replace a file atomically."""
-    path = Path(path)
-    partial = path.with_name(path.name + PARTIAL)
+    """Replace a file atomically. A link is followed, and a pipe or a device is written to."""
+    path, content = located(path), content.encode() if isinstance(content, str) else content
     with reporting_failure(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = partial_in(target.parent)
         try:
-            with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+            with partial.open("xb") as file:
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -58,11 +94,8 @@ def write_csv(path: PathLike, rows: Iterable[Iterable[Any]]) -> None:
 
 def write_manifest(path: Path, content: Mapping[str, Any]) -> None:
     """JSON, with the format's version and those of the libraries."""
-    versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "gymnax")}
-    write(
-        path,
-        json.dumps({"format": FORMAT, "versions": {"ac_jax": __version__, **versions}, **content}, indent=1),
-    )
+    versions = {"ac_jax": __version__, **library_versions()}
+    write(path, json.dumps({"format": FORMAT, "versions": versions, **content}, indent=1))
 
 
 class NewerFormatError(StorageError):
@@ -73,9 +106,9 @@ def read_manifest(path: Path) -> dict[str, Any]:
     """The inverse of `write_manifest`."""
     try:
         manifest = json.loads(path.read_bytes())
-        newer = manifest["format"] > FORMAT
+        newer = manifest["versions"]["ac_jax"] and manifest["format"] > FORMAT
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StorageError(f"{path} is missing or damaged: {error}") from error
+        raise StorageError(f"{path} is missing, damaged or not written by ac_jax: {error}") from error
     if newer:
         raise NewerFormatError(f"{path} has format {manifest['format']}, newer than {FORMAT}: upgrade ac_jax")
     return manifest
@@ -84,13 +117,14 @@ def read_manifest(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def exclusive(directory: Path) -> Iterator[None]:
     """Create a directory, and keep other processes out of it. The lock dies with its process."""
-    lock = filelock.FileLock(directory / ".lock", timeout=0)
+    require_writable(directory, directory=True)
+    lock = filelock.FileLock(directory.absolute() / LOCK, timeout=0)
     with reporting_failure(directory):
         directory.mkdir(parents=True, exist_ok=True)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise StorageError(f"{directory} is in use by another process; nothing was changed") from None
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise StorageError(f"{directory} is in use by another process; nothing was changed") from None
     try:
         yield
     finally:
@@ -104,7 +138,7 @@ def set_aside(path: Path) -> None:
 
 def require_empty(directory: Path, purpose: str) -> None:
     """Refuse to mix with, or overwrite, files that are not ours."""
-    others = sorted(p.name for p in directory.iterdir() if p.name[0] != "." and not p.name.endswith(PARTIAL))
+    others = sorted(path.name for path in directory.iterdir() if path.name[0] != ".")
     if others:
         raise StorageError(
             f"{directory} holds other files ({others[0]}) and no {purpose}: choose a new directory"

@@ -3,9 +3,10 @@
 import functools
 from pathlib import Path
 
-from ac_jax.errors import ConfigError, unknown
+from ac_jax.errors import ConfigError, spelled, unknown
 from ac_jax.storage.config_files import read_table
-from ac_jax.storage.tables import Table, from_table
+from ac_jax.storage.plain import Table
+from ac_jax.storage.tables import from_table
 from ac_jax.training.config import Config
 
 
@@ -32,11 +33,9 @@ def preset(env: str, name: str = "actor_critic") -> Config:
 
 def preset_table(env: str, name: str) -> Table:
     """A preset as plain values."""
-    by_lowercase = {known.lower(): known for known in _tables()}
-    if str(env).strip().lower() not in by_lowercase:
+    if (env := spelled(env, _tables())) not in list(_tables()):
         pairs = "; ".join(f"{known} ({', '.join(table)})" for known, table in sorted(_tables().items()))
         raise ConfigError(f"there is no preset for {env!r}; the presets are: {pairs}")
-    env = by_lowercase[env.strip().lower()]
-    if name not in _tables()[env]:
+    if (name := spelled(name, _tables()[env])) not in _tables()[env]:
         raise ConfigError(f"{env} has {', '.join(_tables()[env])}: {unknown('preset', name, _tables()[env])}")
     return {"env": env, **_tables()[env][name]}

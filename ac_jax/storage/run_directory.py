@@ -7,42 +7,43 @@ import numpy as np
 
 from ac_jax.errors import StorageError
 from ac_jax.models.agent import Agent
-from ac_jax.storage import arrays, files, results
+from ac_jax.storage import agents, arrays, checkpoints, files, format_1, identity, results
 from ac_jax.storage.config_files import save_config
-from ac_jax.storage.tables import explicit, first_difference, to_table
+from ac_jax.storage.plain import DEFAULT
 from ac_jax.training.config import Config
 from ac_jax.training.result import Result
 
 _RUN, _METRICS = "run.json", "metrics.csv"
 
 
+def as_begun(directory: Path, config: Config) -> Config:
+    """The config, with what it leaves open as it was when the directory's run began."""
+    if not (directory / _RUN).exists():
+        return config
+    return identity.as_begun(config, files.read_manifest(directory / _RUN)["run"])
+
+
 def claim(directory: Path, config: Config, key: Any, start: Agent | None) -> Result | None:
     """Make a locked directory this run's, or check that it already is; give its latest checkpoint."""
-    identity = {
-        **to_table(explicit(config)),
+    manifest = files.read_manifest(directory / _RUN) if (directory / _RUN).exists() else None
+    checksum = format_1.start_checksum if manifest and manifest["format"] == 1 else arrays.checksum
+    origin = {
         "key": np.asarray(key).tolist(),
-        **({} if start is None else {"start": arrays.checksum(arrays.named(start))[:16]}),
+        "start": DEFAULT if start is None else checksum(arrays.named(agents.naming(start)))[:16],
     }
-    if (directory / _RUN).exists():
-        difference = first_difference(files.read_manifest(directory / _RUN)["run"], identity)
-        if difference:
-            raise StorageError(
-                f"{directory} holds a run with another config: {difference}. Nothing was changed"
-            )
-    else:
+    if manifest is None:
         files.require_empty(directory, "run")
-        files.write_manifest(directory / _RUN, {"run": identity})
-    save_config(directory / results.CONFIG, config)
-    found = results.latest_checkpoint(directory, set_aside=True)
-    return None if found is None else results.restored(config, found[1])
+        files.write_manifest(directory / _RUN, {"run": identity.identity(config) | origin})
+    elif difference := identity.difference(manifest["run"], config, **origin):
+        raise StorageError(f"{directory} holds a run with another config: {difference}. Nothing was changed")
+    if not (directory / checkpoints.CONFIG).exists():
+        save_config(directory / checkpoints.CONFIG, config)
+    latest = checkpoints.latest(directory, set_aside=True)
+    return latest and results.restored(config, latest)
 
 
-def write_checkpoint(directory: Path, result: Result) -> None:
-    """Two are kept, in case the newer is damaged later."""
-    results.add_checkpoint(directory, result, keep=2)
-
-
-def write_metrics(directory: Path, metrics: dict[str, Any], windows: int) -> None:
-    """The finished windows, as CSV."""
-    rows = zip(*(values[:windows] for values in metrics.values()), strict=True)
-    files.write_csv(directory / _METRICS, [metrics.keys(), *rows])
+def write(directory: Path, result: Result, windows: int) -> None:
+    """The metrics of the finished windows, then a checkpoint: a kill in between only repeats a slice."""
+    rows = zip(*(values[:windows] for values in result.metrics.values()), strict=True)
+    files.write_csv(directory / _METRICS, [result.metrics.keys(), *rows])
+    checkpoints.add(directory, results.as_checkpoint(result), keep=2)  # in case the newer is damaged later

@@ -11,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec
 
+from ac_jax.backend.programs import Kernels, Program
 from ac_jax.core.hardware import lone_device, on_cpu
 from ac_jax.training import placement
 from ac_jax.training.plan import Plan
@@ -51,7 +52,7 @@ class RunBatch:
     lanes: int  # the runs that one device holds
     plan: Plan  # whose floats have one entry for each padded run, where they vary
     varying: tuple[bool, ...]
-    kernels: placement.Kernels
+    kernels: Kernels
 
     def map(self, function: Callable, each: Any, *shared: Any, runs_once: bool = False) -> Any:
         """`function(plan, each, *shared)` for every padded run. The outputs stay on the devices."""
@@ -60,7 +61,10 @@ class RunBatch:
         batched += (False,) * (len(arrays) - len(batched))
         if jax.process_count() > 1:
             arrays = list(map(_distributed, placement.run_specs(batched), arrays))
-        return _spread(function, structure, batched, self.kernels, runs_once)(*arrays)
+        static = ("function", function), ("structure", structure), ("batched", batched)
+        return Program(_each_run, static, self.kernels._replace(runs_once=runs_once), jax.device_count())(
+            *arrays
+        )
 
     def fetch(self, outputs: Any) -> Any:
         """What `map` gave, in every process."""
@@ -98,7 +102,7 @@ def cut(
     size = devices * lanes
     starts = range(size, len(runs) - (size - lanes if take_turns else 0), size)
     first = next(iter(plans.values()))
-    settings, kernels = np.array(list(plans)), placement.Kernels.of(first, lanes)
+    settings, kernels = np.array(list(plans)), placement.kernels(first, lanes)
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, plans.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
     varying = tuple(not np.array_equal(column[1:], column[:-1]) for column in columns)
@@ -110,13 +114,9 @@ def cut(
         yield RunBatch(own, padded, lanes, _rows(stacked, varying, rows), varying, kernels)
 
 
-@functools.lru_cache(24)  # about 80 kept programs would use up Linux's memory maps
-def _spread(
-    function: Callable, structure: Any, batched: tuple[bool, ...], kernels: placement.Kernels, runs_once: bool
-) -> Callable:
+def _each_run(*arrays: Any, function: Callable, structure: Any, batched: tuple[bool, ...]) -> Any:
     mesh = placement.mesh(jax.devices())
-    mapped = placement.over_runs(lambda *arrays: function(*structure.unflatten(arrays)), batched, mesh)
-    return placement.compiled(mapped, mesh.size, kernels, runs_once)
+    return placement.over_runs(lambda *arrays: function(*structure.unflatten(arrays)), batched, mesh)(*arrays)
 
 
 def _distributed(spec: PartitionSpec, array: Any) -> jax.Array:

@@ -1,57 +1,90 @@
 """A sweep on disk: one manifest, and one file for each finished batch."""
 
-import io
-import warnings
+import dataclasses
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ac_jax.errors import StorageError
-from ac_jax.storage import files
-from ac_jax.storage.arrays import Arrays
-from ac_jax.storage.tables import Table, first_difference
+from ac_jax.errors import StorageError, notice
+from ac_jax.storage import arrays, files, format_1, identity
+from ac_jax.storage.plain import first_difference
+from ac_jax.storage.tables import explicit, to_table
+from ac_jax.sweeps.grid import Setting
+from ac_jax.sweeps.labels import labelled
+from ac_jax.sweeps.scores import Score
+from ac_jax.training.config import Config
 
 MANIFEST = "study.json"
 _RUNS = "runs"
 
 
-def claim(directory: Path, description: Table) -> None:
+def as_begun(directory: Path, configs: list[Config]) -> list[Config]:
+    """The configs, with what they leave open as it was when the directory's sweep began."""
+    stored = files.read_manifest(directory / MANIFEST)["configs"] if (directory / MANIFEST).exists() else []
+    return list(map(identity.as_begun, configs, stored)) if len(stored) == len(configs) else configs
+
+
+def claim(
+    directory: Path, settings: list[Setting], configs: list[Config], seeds: int, words: np.ndarray, how: Score
+) -> None:
     """Make a locked directory this sweep's, or check that it already is."""
-    if not (directory / MANIFEST).exists():
-        files.require_empty(directory, "sweep")
-        files.write_manifest(directory / MANIFEST, description)
-    elif difference := first_difference(
-        *map(_identity, (files.read_manifest(directory / MANIFEST), description))
-    ):
-        raise StorageError(f"{directory} holds another sweep: {difference}. Nothing was changed")
-
-
-def _identity(description: Table) -> Table:
-    configs: dict[str, Any] = {
-        f"setting {index}": table for index, table in enumerate(description["configs"])
+    if (directory / MANIFEST).exists():
+        manifest = files.read_manifest(directory / MANIFEST)
+        stored = manifest.get("identities", manifest["configs"])
+        difference = first_difference(
+            {"seeds": manifest["seeds"], "key": manifest["key"], "settings": len(stored)},
+            {"seeds": seeds, "key": words.tolist(), "settings": len(configs)},
+        )
+        differences = enumerate(map(identity.difference, stored, configs))
+        if difference := difference or next(
+            (f"in setting {index}, {text}" for index, text in differences if text), None
+        ):
+            raise StorageError(f"{directory} holds another sweep: {difference}. Nothing was changed")
+        return
+    files.require_empty(directory, "sweep")
+    pairs = zip(settings, labelled(settings), strict=True)
+    manifest = {
+        "seeds": seeds,
+        "key": words.tolist(),
+        "score": dataclasses.asdict(how),
+        "settings": [
+            {path: x if _is_plain(x) else names[path] for path, x in row.items()} for row, names in pairs
+        ],
+        "configs": [to_table(explicit(config)) for config in configs],
+        "identities": [identity.identity(config) for config in configs],
     }
-    return {"seeds": description["seeds"], "key": description["key"], "settings": len(configs), **configs}
+    files.write_manifest(directory / MANIFEST, manifest)
 
 
-def write_batch(directory: Path, runs: np.ndarray, stored: Arrays) -> None:
+def _is_plain(value: object) -> bool:
+    return (
+        all(map(_is_plain, value))
+        if type(value) is tuple
+        else isinstance(value, bool | int | float | str | None)
+    )
+
+
+def write_batch(directory: Path, runs: np.ndarray, stored: arrays.Arrays) -> None:
     """`runs` has one (setting, seed) row for each entry of the arrays."""
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, **{_RUNS: runs, **stored})
-    files.write(directory / "batch-{:05d}-{:07d}.npz".format(*runs[0]), content.getvalue())
+    files.write(
+        directory / "batch-{:05d}-{:07d}.npz".format(*runs[0]), arrays.as_npz({_RUNS: runs, **stored})
+    )
 
 
-def read_batches(directory: Path, set_aside: bool) -> Iterator[tuple[np.ndarray, Arrays]]:
+def read_batches(directory: Path, set_aside: bool) -> Iterator[tuple[np.ndarray, arrays.Arrays]]:
     """Every sound batch. A damaged one counts as not yet run."""
     for path in sorted(directory.glob("batch-*.npz")):
+        if not re.fullmatch(r"batch-\d{5}-\d{7}\.npz", path.name):
+            continue
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                stored = dict(archive)
+            stored = arrays.from_npz(path.read_bytes())
+            stored = format_1.sweep_batch(stored) if "history" in stored else stored
             runs = stored.pop(_RUNS)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            warnings.warn(f"{path} is damaged, so its runs count as unfinished", stacklevel=2)
+            notice(f"{path} is damaged, so its runs count as unfinished")
             if set_aside:
                 files.set_aside(path)
         else:

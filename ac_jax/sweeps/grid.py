@@ -80,17 +80,3 @@ def _listed(path: str, values: Any) -> list[Any]:
     if not listed:
         raise ConfigError(f"grid[{path!r}] is empty")
     return [tuple(value) if isinstance(value, list) else value for value in listed]
-
-
-def label(value: Any) -> str:
-    """A short name for a value in a grid."""
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    if dataclasses.is_dataclass(value):
-        fields = (field for field in dataclasses.fields(value) if field.name not in ("parent", "name"))
-        changed = (field.name for field in fields if getattr(value, field.name) != field.default)
-        arguments = ", ".join(f"{name}={label(getattr(value, name))}" for name in changed)
-        return f"{type(value).__name__}({arguments})"
-    if isinstance(value, bool | int | str | tuple | Mapping | None):
-        return str(value)
-    return getattr(value, "__name__", type(value).__name__)

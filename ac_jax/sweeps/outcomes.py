@@ -8,13 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
+from ac_jax.backend import memory
 from ac_jax.core.random import fast_key
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
-from ac_jax.storage import arrays
+from ac_jax.runner.pacing import Pacer
+from ac_jax.storage import agents, arrays
 from ac_jax.sweeps import batches
 from ac_jax.sweeps.turns import train_batch
-from ac_jax.training import metrics
+from ac_jax.training import metrics, placement
 from ac_jax.training.config import Config
 
 MOST_RESULT_BYTES = 8 * 2**30
@@ -27,6 +29,10 @@ class Outcome(NamedTuple):
     agent: Agent
     history: Any
     diverged: Any
+
+    def naming(self) -> dict[str, Any]:
+        """The stored names of its arrays."""
+        return {"agent": agents.naming(self.agent), "totals": self.history, "diverged": self.diverged}
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -56,6 +62,7 @@ class Outcomes:
                 f"this sweep's agents and metrics would take {size / 2**30:.1f} GiB; "
                 f"the limit is {MOST_RESULT_BYTES / 2**30:.0f} GiB"
             )
+        memory.require(size, memory.host_bytes(), "sweep fewer settings or seeds, or lower log_points")
         self.keys = np.asarray(_derived_keys(words, seeds, purpose))
         self.of_setting: list[Outcome] = [
             jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), self._templates[setting])
@@ -64,7 +71,9 @@ class Outcomes:
 
     def add(self, runs: np.ndarray, stored: arrays.Arrays) -> None:
         """Take in one batch, whose runs are (setting, seed) rows."""
-        leaves = jax.tree.leaves(arrays.rebuilt(self._templates[runs[0, 0]], stored, leading=(len(runs),)))
+        leaves = jax.tree.leaves(
+            arrays.rebuilt(self._templates[runs[0, 0]], Outcome.naming, stored, leading=(len(runs),))
+        )
         for setting in np.unique(runs[:, 0]):
             rows = runs[:, 0] == setting
             for target, leaf in zip(jax.tree.leaves(self.of_setting[setting]), leaves, strict=True):
@@ -74,8 +83,13 @@ class Outcomes:
     def train_the_rest(self) -> Any:
         """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
         for plans, runs in self.by_group(~self.finished):
-            for batch in batches.cut(plans, runs, batches.training_lanes(plans[runs[0, 0]]), take_turns=True):
-                self.add(batch.runs, stored := arrays.named(Outcome(*train_batch(batch, self.keys))))
+            plan = plans[runs[0, 0]]
+            pacer = Pacer(plan, most_ticks=placement.ticks_per_call(plan))
+            for batch in batches.cut(plans, runs, batches.training_lanes(plan), take_turns=True):
+                self.add(
+                    batch.runs,
+                    stored := arrays.named(Outcome(*train_batch(batch, self.keys, pacer)).naming()),
+                )
                 yield batch.runs, stored
 
     def by_group(self, wanted: np.ndarray) -> Any:

@@ -1,14 +1,17 @@
 """A study's learning curves, sensitivity curves and heat map."""
 
 import dataclasses
+import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ac_jax import figures
-from ac_jax.errors import ConfigError, unknown
+from ac_jax.errors import ConfigError, chosen
 from ac_jax.sweeps import statistics
-from ac_jax.sweeps.grid import Setting, label
+from ac_jax.sweeps.grid import Setting
+from ac_jax.sweeps.labels import labels
 from ac_jax.sweeps.scores import Score
 
 if TYPE_CHECKING:
@@ -26,8 +29,7 @@ def plot(study: "Study", kind: str | None, metric: str | None, how: Score) -> An
     kind = kind or (
         "curves" if metric or not swept else "heatmap" if len(swept) == 2 and full_grid else "sensitivity"
     )
-    if kind not in ("curves", "sensitivity", "heatmap"):
-        raise unknown("kind of plot", kind, ["curves", "sensitivity", "heatmap"])
+    kind = chosen("kind of plot", kind, ["curves", "sensitivity", "heatmap"])
     if kind == "heatmap" and not (len(swept) == 2 and full_grid):
         raise ConfigError("a heat map needs a grid in which exactly two fields vary")
     if kind == "sensitivity" and not swept:
@@ -45,7 +47,14 @@ def plot(study: "Study", kind: str | None, metric: str | None, how: Score) -> An
     )
     diverged = int(study.diverged.sum())
     figure.suptitle(
-        note + (f"; {diverged} runs diverged" if diverged else ""), fontsize="small", color="0.35"
+        "\n".join(
+            [
+                note + (f"; {diverged} runs diverged" if diverged else ""),
+                *(figures.literal(textwrap.fill(text, 80)) for text in rows.notes),
+            ]
+        ),
+        fontsize="small",
+        color="0.35",
     )
     return figure
 
@@ -64,13 +73,15 @@ def draw_curve(axes: Any, steps: np.ndarray, values: np.ndarray, diverged: np.nd
 
 def _curves(study: "Study", rows: list["Row"], swept: list[str], metric: str) -> Any:
     figure, (axes,) = figures.new_figure(size=(7.0 if swept else 5.6, 3.6))
-    for index, row in enumerate(rows):
-        if row.rank <= len(figures.COLOURS):
-            steps, values = study.metrics["steps"][index], study.metrics[metric][index]
-            draw_curve(axes, steps, values, study.diverged[index], _name(row.setting, swept))
+    names = _names(rows, swept)
+    for index in sorted(np.argsort([row.rank for row in rows], kind="stable")[: len(figures.COLOURS)]):
+        steps, values = study.metrics["steps"][index], study.metrics[metric][index]
+        draw_curve(axes, steps, values, study.diverged[index], names[index])
     figures.label_curve_axes(axes, metric)
     if swept:
-        title = ", ".join(map(_field, swept)) + ("\n(the best 8)" if len(rows) > len(figures.COLOURS) else "")
+        title = ", ".join(_field(path, swept) for path in swept) + (
+            "\n(the best 8)" if len(rows) > len(figures.COLOURS) else ""
+        )
         figure.legend(
             title=title, loc="outside right center", frameon=False, fontsize="small", title_fontsize="small"
         )
@@ -85,8 +96,9 @@ def _sensitivity(rows: list["Row"], swept: dict[str, list], full_grid: bool, how
         others = [other for other in swept if other != path] if full_grid else []
         positions = _lay_out_axis(axes, swept[path])
         numeric = all(map(_is_number, swept[path]))
-        for name in dict.fromkeys(_name(row.setting, others) for row in rows):
-            own = (row for row in rows if _name(row.setting, others) == name)
+        names = _names(rows, others)
+        for name in dict.fromkeys(names):
+            own = (row for row, other in zip(rows, names, strict=True) if other == name)
             points = np.array(
                 sorted((positions[swept[path].index(r.setting[path])], r.score, r.low, r.high) for r in own)
             )
@@ -104,11 +116,14 @@ def _sensitivity(rows: list["Row"], swept: dict[str, list], full_grid: bool, how
                 transform=axes.get_xaxis_transform(),
                 clip_on=False,
             )
-        axes.set(xlabel=_field(path), ylabel=str(how) if axes is panels[0] else None)
+        axes.set(xlabel=_field(path, swept), ylabel=str(how) if axes is panels[0] else None)
         axes.grid(alpha=0.25)
         if others:
             axes.legend(
-                title=", ".join(map(_field, others)), frameon=False, fontsize="small", title_fontsize="small"
+                title=", ".join(_field(other, swept) for other in others),
+                frameon=False,
+                fontsize="small",
+                title_fontsize="small",
             )
     return figure
 
@@ -138,11 +153,14 @@ def _heatmap(rows: list["Row"], swept: dict[str, list], how: Score) -> Any:
     for (y, x), row in zip(np.ndindex(scores.shape), rows, strict=True):
         finite = np.isfinite(row.score)
         colour = "white" if finite and image.norm(row.score) < 0.6 else "black"
-        text, weight = f"{row.score:.4g}" if finite else "diverged", "bold" if row.rank == 1 else "normal"
+        text, weight = (
+            f"{row.score:.4g}" if finite else "diverged" if row.diverged else "no score",
+            "bold" if row.rank == 1 else "normal",
+        )
         axes.text(x, y, text, ha="center", va="center", color=colour, fontsize="small", fontweight=weight)
     axes.set_xticks(range(len(across_values)), _labels(across_values))
     axes.set_yticks(range(len(down_values)), _labels(down_values))
-    axes.set(xlabel=_field(across), ylabel=_field(down))
+    axes.set(xlabel=_field(across, swept), ylabel=_field(down, swept))
     figure.colorbar(image, label=str(how))
     return figure
 
@@ -156,12 +174,16 @@ def _is_number(value: Any) -> bool:
 
 
 def _labels(values: list) -> list[str]:
-    return [figures.literal(label(value)) for value in values]
+    return [figures.literal(label) for label in labels(values)]
 
 
-def _name(setting: Setting, paths: list[str]) -> str:
-    return ", ".join(_labels([setting[path] for path in paths]))
+def _names(rows: list["Row"], paths: list[str]) -> list[str]:
+    columns = [_labels([row.setting[path] for row in rows]) for path in paths]
+    return [", ".join(column[index] for column in columns) for index in range(len(rows))]
 
 
-def _field(path: str) -> str:
-    return figures.literal(path.rpartition(".")[2].replace("_", " "))
+def _field(path: str, among: Iterable[str]) -> str:
+    """The last part of a dotted name, unless another swept field ends alike."""
+    name = path.rpartition(".")[2]
+    shared = sum(other.rpartition(".")[2] == name for other in among) > 1
+    return figures.literal((path if shared else name).replace("_", " "))

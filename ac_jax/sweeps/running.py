@@ -1,7 +1,6 @@
 """`sweep` and `load_study`."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,15 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from ac_jax.core.random import key_words
-from ac_jax.errors import ConfigError, StorageError
-from ac_jax.progress import progress_bar
+from ac_jax.errors import ConfigError, StorageError, notice
+from ac_jax.runner.progress import progress_bar
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
-from ac_jax.storage.tables import OWN, explicit, flattened, from_table, to_table
+from ac_jax.storage.plain import OWN, flattened
+from ac_jax.storage.tables import from_table
+from ac_jax.sweeps import caveats
 from ac_jax.sweeps import directory as on_disk
-from ac_jax.sweeps.grid import configured, expand, label
+from ac_jax.sweeps.grid import configured, expand
 from ac_jax.sweeps.outcomes import Outcomes
 from ac_jax.sweeps.scores import Score
 from ac_jax.sweeps.study import Study
@@ -55,13 +56,15 @@ def sweep(
     words, how = np.asarray(key_words(key)), Score(**score)
     settings = expand({} if grid is None else grid, samples, seeds, words)
     configs = [configured(config, setting) for setting in settings]
-    outcomes = Outcomes(configs, words, seeds)
-    writes = directory is not None and jax.process_index() == 0
-    path = Path(directory or "")
+    path = Path() if directory is None else files.located(directory)
+    configs = configs if directory is None else on_disk.as_begun(path, configs)
+    outcomes, writes = Outcomes(configs, words, seeds), directory is not None and jax.process_index() == 0
+    for sentence in caveats.never_read(settings, outcomes).values():
+        notice(sentence)
 
     with files.exclusive(path) if writes else contextlib.nullcontext():
         if writes:
-            on_disk.claim(path, _description(settings, configs, seeds, words, how))
+            on_disk.claim(path, settings, configs, seeds, words, how)
         if directory is not None:
             for batch in on_disk.read_batches(path, set_aside=writes):
                 outcomes.add(*batch)
@@ -79,9 +82,9 @@ def sweep(
 def load_study(directory: files.PathLike, **own: Any) -> Study:
     """Read a finished sweep from its directory, without training. It never runs code.
 
-    Pass a user's own `env`, `model`, `algorithm` or `optimizer` again, by keyword.
+    Pass a user's own `env`, `env_params`, `model`, `algorithm` or `optimizer` again, by keyword.
     """
-    path = Path(directory)
+    path = files.located(directory)
     manifest = files.read_manifest(path / on_disk.MANIFEST)
     stand_ins = {
         name.removesuffix(f".{OWN}")
@@ -93,6 +96,10 @@ def load_study(directory: files.PathLike, **own: Any) -> Study:
         raise StorageError(
             f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it"
         )
+    for role in (
+        role for role, given in own.items() if given is not None and role in manifest["settings"][0]
+    ):
+        raise ConfigError(f"this sweep's grid varies {role}, so one {role}= cannot stand for it")
     configs = [from_table(table, **own) for table in manifest["configs"]]
     outcomes = Outcomes(configs, np.array(manifest["key"], np.uint32), manifest["seeds"])
     for batch in on_disk.read_batches(path, set_aside=False):
@@ -105,18 +112,3 @@ def load_study(directory: files.PathLike, **own: Any) -> Study:
         for row in manifest["settings"]
     ]
     return Study(settings, configs, outcomes, Score(**manifest["score"]))
-
-
-def _description(
-    settings: list[dict], configs: list[Config], seeds: int, words: np.ndarray, how: Score
-) -> dict:
-    plain = (bool, int, float, str, tuple, type(None))
-    return {
-        "seeds": seeds,
-        "key": words.tolist(),
-        "score": dataclasses.asdict(how),
-        "settings": [
-            {name: x if isinstance(x, plain) else label(x) for name, x in row.items()} for row in settings
-        ],
-        "configs": [to_table(explicit(config)) for config in configs],
-    }

@@ -51,20 +51,21 @@ def mean_reward(metrics: dict[str, np.ndarray], last: int | None) -> np.ndarray:
         return (np.where(weights > 0, metrics["reward"], 0.0) * weights).sum(axis=-1) / weights.sum(axis=-1)
 
 
-def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> np.ndarray:
-    """The mean of `evaluate`, with each run's own config and key. NaN for runs not wanted."""
-    scores, lanes = np.full(wanted.shape, np.nan), 1 if on_cpu() else _EVALUATION_LANES
+def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of `evaluate`, with each run's config and key, or NaN; and why an evaluation failed, or 0."""
+    scores, causes = np.full(wanted.shape, np.nan), np.zeros(wanted.shape, int)
     for plans, runs in outcomes.by_group(wanted):
-        for batch in batches.cut(plans, runs, lanes):
+        for batch in batches.cut(plans, runs, 1 if on_cpu() else _EVALUATION_LANES):
             agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in batch.padded))
-            returns = batch.map(_evaluator(episodes), (agents, outcomes.keys[batch.padded[:, 1]]))
-            scores[tuple(batch.runs.T)] = batch.fetch(returns)[: len(batch.runs)]
-    return scores
+            found = batch.fetch(batch.map(_evaluator(episodes), (agents, outcomes.keys[batch.padded[:, 1]])))
+            scores[tuple(batch.runs.T)], causes[tuple(batch.runs.T)] = (x[: len(batch.runs)] for x in found)
+    return scores, causes
 
 
 @functools.cache
 def _evaluator(episodes: int) -> Callable:
     def mean_return(plan: Plan, inputs: Any) -> Any:
-        return play_episodes(plan.task, *inputs, HORIZON, episodes, False)[0].returns.mean()
+        evaluation, cause = play_episodes(plan.task, inputs[0], inputs[1], HORIZON, episodes, False)
+        return evaluation.returns.mean(), cause
 
     return mean_return

@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from ac_jax.errors import ConfigError, TrainingError
+from ac_jax.envs.registry import make
+from ac_jax.errors import ConfigError, TrainingError, spelled
 from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
-from ac_jax.sweeps import statistics
-from ac_jax.sweeps.grid import Setting, label
+from ac_jax.sweeps import caveats, statistics
+from ac_jax.sweeps.grid import Setting
+from ac_jax.sweeps.labels import labelled
 from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes
 from ac_jax.sweeps.scores import Score, evaluated_return, mean_reward
 from ac_jax.sweeps.statistics import Estimate
@@ -32,21 +34,20 @@ class Row(NamedTuple):
 
 
 class Summary(list[Row]):
-    """One `Row` for each setting, in the settings' order. It prints as a table."""
+    """One `Row` for each setting, in the settings' order. It prints as a table, with its `notes` below."""
+
+    notes: tuple[str, ...] = ()  # what must be known to read the ranks rightly
 
     def __repr__(self) -> str:
         lines = [[*self[0].setting, "score", "95% interval", "diverged", "rank"]] + [
-            [
-                *map(label, setting.values()),
-                f"{score:.4g}",
-                f"{low:.4g} to {high:.4g}",
-                str(diverged),
-                str(rank),
-            ]
-            for setting, score, low, high, diverged, rank in self
+            [*names.values(), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
+            for names, (_, score, low, high, diverged, rank) in zip(
+                labelled([row.setting for row in self]), self, strict=True
+            )
         ]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+        table = ("  ".join(map(str.rjust, line, widths)) for line in lines)
+        return "\n".join([*table, *(f"note: {note}" for note in self.notes)])
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -65,7 +66,7 @@ class Study:
     configs: list[Config]
     _outcomes: Outcomes
     _score: Score
-    _evaluated: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    _evaluated: dict[int, tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "Study({} settings × {} seeds)".format(*self.diverged.shape)
@@ -110,30 +111,54 @@ class Study:
         if how.score == "reward":
             scores = mean_reward(self.metrics, how.last)
         else:
-            if how.episodes not in self._evaluated:
-                self._evaluated[how.episodes] = evaluated_return(self._outcomes, ~self.diverged, how.episodes)
-            scores = self._evaluated[how.episodes]
+            scores = self._evaluation(how.episodes)[0]
         return np.where(self.diverged | np.isnan(scores), -np.inf, scores)
 
     def summary(self, score: str | None = None, **options: Any) -> Summary:
-        """Each setting's interquartile mean, interval, count of diverged runs and rank."""
+        """Each setting's interquartile mean, interval, count of diverged runs, and rank on its own task."""
         estimates = [statistics.estimate(scores) for scores in self.scores(score, **options)]
-        diverged = self.diverged.sum(axis=1).tolist()
-        ranks = np.argsort(np.lexsort((diverged, [-estimate.value for estimate in estimates]))) + 1
-        columns = zip(self.settings, estimates, diverged, ranks.tolist(), strict=True)
-        return Summary(Row(setting, *estimate, count, rank) for setting, estimate, count, rank in columns)
+        values, diverged = np.array([estimate.value for estimate in estimates]), self.diverged.sum(axis=1)
+        ranks, how = np.zeros(len(values), int), self._how(score, options)
+        for task in self._tasks:
+            ranks[task] = np.argsort(np.lexsort((diverged[task], -values[task]))) + 1
+        columns = zip(self.settings, estimates, diverged.tolist(), ranks.tolist(), strict=True)
+        summary = Summary(Row(setting, *estimate, count, rank) for setting, estimate, count, rank in columns)
+        notes = caveats.without_effect(self.settings, self._outcomes)
+        if len(self._tasks) > 1:
+            notes.append("returns of different tasks do not compare, so each task has its own ranks")
+        if changing := [path for path in caveats.swept(self.settings) if path.startswith("env_params")]:
+            notes.append(
+                f"a better rank may only mean an easier task, since the grid varies {', '.join(changing)}"
+            )
+        if how.score == "evaluate":
+            notes += caveats.failed_evaluations(self._evaluation(how.episodes)[1], self._outcomes)
+        summary.notes = tuple(notes)
+        return summary
 
-    def best(self, score: str | None = None, **options: Any) -> Config:
-        """The config of the setting ranked first. Its own score is biased upwards: see `rescore_best`."""
+    def best(self, score: str | None = None, *, env: Any = None, **options: Any) -> Config:
+        """The config of the setting ranked first. Its own score is biased upwards: see `rescore_best`.
+
+        Where the grid has several environments, `env` says on which.
+        """
+        tasks = [task for task in self._tasks if env is None or make(env) == make(self.configs[task[0]].env)]
+        if not tasks:
+            raise ConfigError(f"no setting of this study is on {env!r}")
+        if len(tasks) > 1:
+            raise ConfigError(
+                "returns of different tasks do not compare: name one with env=, or see the summary's ranks"
+            )
         rows = self.summary(score, **options)
-        winner = min(range(len(rows)), key=lambda index: rows[index].rank)
-        if self.diverged[winner].all():
-            raise TrainingError("every run diverged, so there is no best setting")
+        winner = min(tasks[0], key=lambda index: rows[index].rank)
+        if not np.isfinite(self.scores(score, **options)[winner]).any():
+            reason = "every run diverged" if self.diverged[winner].all() else rows.notes[-1]
+            raise TrainingError(f"there is no best setting: {reason}")
         return self.configs[winner]
 
-    def rescore_best(self, seeds: int = 16, score: str | None = None, **options: Any) -> Estimate:
+    def rescore_best(
+        self, seeds: int = 16, score: str | None = None, *, env: Any = None, **options: Any
+    ) -> Estimate:
         """Train the best setting again on fresh seeds, which gives a score that the choice has not biased."""
-        seeds, configs = validated("seeds", Count, seeds), [self.best(score, **options)]
+        seeds, configs = validated("seeds", Count, seeds), [self.best(score, env=env, **options)]
         outcomes = Outcomes(configs, self.keys[0], seeds, FOR_FRESH_RUNS)
         for _ in outcomes.train_the_rest():
             pass
@@ -143,7 +168,11 @@ class Study:
         self, setting: int, over: int, score: str | None = None, **options: Any
     ) -> Estimate:
         """The chance that a run of one setting beats a run of another, both given by index."""
-        scores = self.scores(score, **options)
+        scores, indices = self.scores(score, **options), range(len(self.settings))
+        if not any({indices[setting], indices[over]} <= set(task) for task in self._tasks):
+            raise ConfigError(
+                f"settings {setting} and {over} are on different tasks, whose returns do not compare"
+            )
         return statistics.probability_of_improvement(scores[setting], scores[over])
 
     def to_csv(
@@ -151,12 +180,14 @@ class Study:
     ) -> None:
         """A tidy table: one row for each run, with its score; or with `curves`, one for each window."""
         columns = dict(self.metrics) if curves else {"score": self.scores(score, **options)[..., None]}
+        names = labelled(self.settings)
 
         def rows() -> Any:
             yield ["setting", *self.settings[0], "seed", "diverged", *columns]
             for setting, seed in np.ndindex(self.diverged.shape):
                 values = [
-                    x if isinstance(x, float | int) else label(x) for x in self.settings[setting].values()
+                    x if isinstance(x, float | int) else names[setting][path]
+                    for path, x in self.settings[setting].items()
                 ]
                 for cells in zip(*(column[setting, seed] for column in columns.values()), strict=True):
                     yield [setting, *values, seed, self.diverged[setting, seed], *cells]
@@ -179,8 +210,21 @@ class Study:
 
         return plots.plot(self, kind, metric, self._how(score, options))
 
+    @functools.cached_property
+    def _tasks(self) -> list[list[int]]:
+        """The settings, gathered by environment, and by whether it is scored per step or per episode."""
+        found: dict[Any, list[int]] = {}
+        for index, plan in enumerate(self._outcomes.plans):
+            found.setdefault((plan.task.env, plan.task.time_limit == "none"), []).append(index)
+        return list(found.values())
+
+    def _evaluation(self, episodes: int) -> tuple[np.ndarray, np.ndarray]:
+        if episodes not in self._evaluated:
+            self._evaluated[episodes] = evaluated_return(self._outcomes, ~self.diverged, episodes)
+        return self._evaluated[episodes]
+
     def _how(self, score: str | None, options: dict[str, Any]) -> Score:
-        if score in (None, self._score.score):
+        if spelled(score, [self._score.score]) in (None, self._score.score):
             return self._score.replace(**options)
         if not isinstance(score, str):
             raise ConfigError(f"score must be 'evaluate' or 'reward', not {score!r}")

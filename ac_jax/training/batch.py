@@ -77,8 +77,7 @@ class DeviceBatch:
     @property
     def numbers(self) -> Array:
         """Each of this device's environments' number in the whole run."""
-        shard = jax.lax.axis_index(AXIS) if self.shards > 1 else 0
-        return shard * self._share + jnp.arange(self._share)
+        return self._shard * self._share + jnp.arange(self._share)
 
     @property
     def has_spares(self) -> bool:
@@ -138,12 +137,20 @@ class DeviceBatch:
         needed = chunks if live is None else jnp.minimum(largest(-(-live // size)), chunks)
         return self.total(jax.lax.fori_loop(0, needed, add_chunk, zeros))
 
+    def in_own_slot(self, number: Array) -> Array:
+        """A vector whose `total` has each device's number."""
+        return jnp.where(jnp.arange(self.shards) == self._shard, number, 0.0)
+
     def total(self, tree: Any) -> Any:
         """The sum over devices, in one exchange."""
         if self.shards == 1:
             return tree
         flat, unravel = ravel_pytree(tree)
         return unravel(jax.lax.psum(flat, AXIS))
+
+    @property
+    def _shard(self) -> Array | int:
+        return jax.lax.axis_index(AXIS) if self.shards > 1 else 0
 
     @property
     def _share(self) -> int:

@@ -1,19 +1,19 @@
 """`Config`: everything that defines a run, but its key."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, Self
 
-import flax.linen as nn
 import jax
 
 from ac_jax.algorithms import ActorCritic, Algorithm
 from ac_jax.envs import registry
+from ac_jax.envs.contract import checked_environment
 from ac_jax.envs.params import fields_of, override
 from ac_jax.envs.registry import TimeLimit
-from ac_jax.envs.task import Task, checked_environment
+from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
-from ac_jax.models.neural import MLP, Conv, FlaxModel
+from ac_jax.models.neural import MLP, Conv, as_model
 from ac_jax.settings import Count, Settings
 from ac_jax.training.plan import Plan
 
@@ -28,8 +28,10 @@ class Config(Settings):
             or "none" (the task never ends). Known for registered ids, and otherwise "bootstrap".
         algorithm: The method and its hyperparameters.
         model: A model or a flax module. None is `Conv` for grids with channels, and otherwise `MLP`.
-        normalize_observations: Standardise Box observations. None is on for neural models.
-        scale_rewards: Divide rewards by the returns' root mean square. None is on for neural models.
+        normalize_observations: Standardise Box observations, or only "scale" them. None standardises them for
+            neural models, and scales them for `Linear` unless the optimiser is "sgd".
+        scale_rewards: Divide rewards by the returns' root mean square. None is on, except for a linear
+            model under "sgd", which is the book's setting.
         num_envs: Environments that feed the one agent. Its update is the mean of theirs.
         total_steps: Steps over all environments. Rounded down to whole updates.
         log_points: The length of the metrics. Cut to the number of updates.
@@ -40,7 +42,7 @@ class Config(Settings):
     time_limit: TimeLimit | None = None
     algorithm: Any = ActorCritic()
     model: Any = None
-    normalize_observations: bool | None = None
+    normalize_observations: bool | Literal["scale"] | None = None
     scale_rewards: bool | None = None
     num_envs: Count = 64
     total_steps: Count = 1_000_000
@@ -51,13 +53,27 @@ class Config(Settings):
     def check(self) -> None:
         if not isinstance(self.algorithm, Algorithm):
             raise ConfigError(f"algorithm must be an object such as ActorCritic(), not {self.algorithm!r}")
-        if not isinstance(self.model, Model | nn.Module | None):
+        if not isinstance(as_model(self.model), Model | None):
             raise ConfigError(f"model must be an object such as MLP(), or a flax module, not {self.model!r}")
         if isinstance(self.env, str):
             vars(self)["env"] = registry.canonical_id(self.env)
         if self.env_params is not None:
             vars(self)["env_params"] = _typed_params(checked_environment(self.env), self.env_params)
         self.plan().check_limits()
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with other values for some fields. A dict of `env_params` changes the present ones."""
+        changes = fields.get("env_params")
+        if isinstance(changes, Mapping) and fields_of(self.env_params) is not None:
+            defaults = checked_environment(fields.get("env", self.env)).default_params
+            if isinstance(self.env_params, type(defaults)):
+                fields["env_params"] = override(self.env_params, changes)
+        return super().replace(**fields)
+
+    def filled(self, **fields: Any) -> Self:
+        """A copy with these values for the fields that are left open."""
+        fields = {name: value for name, value in fields.items() if getattr(self, name) is None}
+        return self.replace(**fields) if fields else self
 
     def task(self) -> Task:
         """The environment, adapted."""
@@ -68,14 +84,16 @@ class Config(Settings):
     def plan(self) -> Plan:
         """This config with every default filled in, as the loop reads it."""
         task = self.task()
-        model = FlaxModel(self.model) if isinstance(self.model, nn.Module) else self.model
-        model = _default_model(task) if model is None else model
+        model = _default_model(task) if self.model is None else as_model(self.model)
+        by_the_book = not model.neural and self.algorithm.optimizer == "sgd"
+        # `Linear` has no bias, so it needs its constant features left constant.
+        normalize = model.neural or (not model.sparse and not by_the_book and "scale")
         return Plan.create(
             task,
             self.algorithm.with_default_steps(model, task),
             model,
-            normalize=model.neural if self.normalize_observations is None else self.normalize_observations,
-            scale=model.neural if self.scale_rewards is None else self.scale_rewards,
+            normalize=normalize if self.normalize_observations is None else self.normalize_observations,
+            scale=not by_the_book if self.scale_rewards is None else self.scale_rewards,
             num_envs=self.num_envs,
             total_steps=self.total_steps,
             log_points=self.log_points,

@@ -1,23 +1,28 @@
 """Scoring an agent, with no learning."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ac_jax.backend.programs import Program
 from ac_jax.core.lockstep import largest
 from ac_jax.core.random import fast_key, key_words
-from ac_jax.envs.task import Position, Task
+from ac_jax.core.statistics import compensated_sum
+from ac_jax.envs.params import NO_LIMIT
+from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError, TrainingError
 from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
+from ac_jax.training import faults
 from ac_jax.training.batch import chunked_map
 from ac_jax.training.config import Config
+from ac_jax.training.rollout import play
 
 HORIZON = 10_000
 LONGEST_UNLIMITED_EPISODE = 100_000
+UNFINISHED = -1  # beside the causes of `faults`
 _FOR_EVALUATION = 2  # so that the key that trained an agent can also score it
 
 
@@ -39,6 +44,8 @@ def evaluate(
 ) -> Evaluation:
     """Play exactly `episodes` whole episodes of the config's environment. Works under `jit` and `vmap`.
 
+    An episode that meets a NaN or never ends raises `TrainingError`; under a transformation it returns NaN.
+
     Args:
         config: Gives the environment and its params.
         agent: A result's agent.
@@ -49,13 +56,24 @@ def evaluate(
     """
     task, words = task_for(config, agent), key_words(key)
     episodes, horizon = validated("episodes", Count, episodes), validated("horizon", Count, horizon)
-    evaluation, finished = play_episodes(task, agent, words, horizon, episodes, greedy)
-    if not isinstance(finished, jax.core.Tracer) and not finished:
-        raise TrainingError(
-            f"an episode had not ended after {int(evaluation.lengths.max()):,} steps; "
-            "if the task never ends, set time_limit='none'"
-        )
+    for name, count in (("episodes", episodes), ("horizon", horizon)):
+        if isinstance(count, int) and count > NO_LIMIT:
+            raise ConfigError(f"{name}={count:,} is past the limit, {NO_LIMIT:,}")
+    static = ("episodes", episodes), ("greedy", validated("greedy", bool, greedy))
+    evaluation, cause = Program(play_episodes, static, too_large="play fewer episodes")(
+        task, agent, words, horizon
+    )
+    if not isinstance(cause, jax.core.Tracer) and int(cause):
+        raise TrainingError(f"in evaluation, {describe(int(cause), task)}")
     return evaluation
+
+
+def describe(cause: int, task: Task) -> str:
+    """Why an evaluation gave no return."""
+    if cause == UNFINISHED:
+        advice = "if the task never ends, set time_limit='none'"
+        return f"an episode had not ended after {_patience(task):,} steps; {advice}"
+    return "the agent's policy is NaN or infinite" if cause == faults.POLICY else faults.CAUSES[cause]
 
 
 def task_for(config: Config, agent: Agent) -> Task:
@@ -67,52 +85,49 @@ def task_for(config: Config, agent: Agent) -> Task:
     if jnp.ndim(agent.average_reward):
         raise ConfigError("this is a stack of agents: map over it with jax.vmap")
     task = config.task()
-    if (agent.observations, agent.actions.space) != (task.interface.observations, task.interface.actions):
+    if not agent.fits(task.interface.observations, task.interface.actions):
         raise ConfigError("this agent was trained on other observation or action spaces than the config's")
     return task
 
 
-def play(task: Task, agent: Agent, memory: Any, position: Position, key: Array, greedy: bool) -> Any:
-    """One step: the transition, and the next memory and position."""
-    memory, policy = agent.perceive(memory, position.observation)
-    action = policy.mode() if greedy else policy.sample(jax.random.fold_in(key, 0))
-    transition, position = task.step(
-        jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action)
-    )
-    ended = transition.terminated | transition.truncated
-    return (
-        transition,
-        jax.tree.map(functools.partial(jnp.where, ended), agent.initial_memory(), memory),
-        position,
-    )
-
-
-@functools.partial(jax.jit, static_argnums=(4, 5))
-def play_episodes(task: Task, agent: Agent, words: Array, horizon: Array, episodes: int, greedy: bool) -> Any:
-    """The `Evaluation`, and whether every episode ended."""
+def play_episodes(task: Task, agent: Agent, words: Array, horizon: Any, episodes: int, greedy: bool) -> Any:
+    """The `Evaluation`, and the cause of a fault in any episode, or 0."""
     endless = task.time_limit == "none"
-    limit = horizon if endless else max(task.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)
+    limit, agent = horizon if endless else _patience(task), agent.acting_in(task)
 
     def episode(key: Array) -> Any:
         def step(carry: Any) -> Any:
-            time, running, total, length, memory, position = carry
+            time, running, total, length, cause, memory, position = carry
+            seen = position.observation
             transition, memory, position = play(
                 task, agent, memory, position, jax.random.fold_in(key, time + 1), greedy
             )
-            total, length = total + jnp.where(running, transition.reward, 0.0), length + running
-            running &= endless | ~(transition.terminated | transition.truncated)
-            return time + 1, running, total, length, memory, position
+            symptoms = {faults.OBSERVATION: faults.poison(seen), faults.REWARD: 0 * transition.reward}
+            cause = jnp.where(
+                running, faults.first_cause(symptoms | faults.outside(agent.observations, seen)), cause
+            )
+            total, length = (
+                compensated_sum(total[0], total[1], jnp.where(running, transition.reward, 0.0)),
+                length + running,
+            )
+            running &= (cause == 0) & (endless | ~(transition.terminated | transition.truncated))
+            return time + 1, running, total, length, cause, memory, position
 
-        start = 0, True, 0.0, 0, agent.initial_memory(), task.reset(jax.random.fold_in(key, 0))
-        _, running, total, length, *_ = jax.lax.while_loop(
+        start = 0, True, (0.0, 0.0), 0, 0, agent.initial_memory(), task.reset(jax.random.fold_in(key, 0))
+        _, running, (total, _), length, cause, *_ = jax.lax.while_loop(
             lambda c: (c[0] < limit) & largest(c[1]), step, start
         )
         return (
-            (total / horizon if endless else jnp.where(running, jnp.nan, total)),
-            length,
-            endless | ~running,
+            (total / horizon, length, cause)
+            if endless
+            else (total, length, jnp.where(running, UNFINISHED, cause))
         )
 
     keys = jax.random.split(fast_key(words, _FOR_EVALUATION), episodes)
-    returns, lengths, finished = chunked_map(episode, keys, agent.model)
-    return Evaluation(returns, lengths), finished.all()
+    returns, lengths, causes = chunked_map(episode, keys, agent.model)
+    causes = jnp.where(faults.poison(agent.params.actor) != 0, faults.POLICY, causes)
+    return Evaluation(jnp.where(causes == 0, returns, jnp.nan), lengths), causes[jnp.argmax(causes != 0)]
+
+
+def _patience(task: Task) -> int:
+    return max(task.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)

@@ -1,24 +1,31 @@
 """Noticing, inside the loop, the first thing that goes wrong in a run."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ac_jax.algorithms import Experience
+from ac_jax.envs.spaces import Space
 
+# Checkpoints store these numbers.
+OBSERVATION, POLICY, NEXT_OBSERVATION, REWARD, TERMINATED, TD_ERROR, WEIGHTS, OUT_OF_RANGE, WRONG_FINAL = (
+    range(1, 10)
+)
 _ENVIRONMENT = "the environment returned a NaN or infinite {}"
 _DIVERGED = "the run diverged: {} became NaN or infinite; try smaller step sizes"
-TERMINATED, TD_ERROR, WEIGHTS = 5, 6, 7
-_CAUSES = {
-    1: _ENVIRONMENT.format("observation"),
-    2: _DIVERGED.format("the policy"),
-    3: _ENVIRONMENT.format("observation"),
-    4: _ENVIRONMENT.format("reward"),
+CAUSES = {
+    OBSERVATION: _ENVIRONMENT.format("observation"),
+    POLICY: _DIVERGED.format("the policy"),
+    NEXT_OBSERVATION: _ENVIRONMENT.format("observation"),
+    REWARD: _ENVIRONMENT.format("reward"),
     TERMINATED: "an episode terminated, but average_reward and center_rewards need a task that never does",
     TD_ERROR: _DIVERGED.format("the TD error"),
     WEIGHTS: _DIVERGED.format("the weights"),
+    OUT_OF_RANGE: "the environment returned an observation outside its Discrete space",
+    WRONG_FINAL: "info['final_observation'] differed from the observation in the middle of an episode: "
+    "a wrapper that changes one must change both",
 }
 
 
@@ -28,17 +35,24 @@ class Fault(NamedTuple):
     cause: Array
     clock: Array
 
-    def unless_earlier(self, first_cause: int, symptoms: list[Array], clock: Array) -> "Fault":
-        """Record the first true symptom, where the symptoms stand for consecutive causes."""
-        cause = jnp.int32(0)
-        for offset, symptom in reversed(list(enumerate(symptoms))):
-            cause = jnp.where(symptom, first_cause + offset, cause)
+    def unless_earlier(self, symptoms: Mapping[int, Array], clock: Array) -> "Fault":
+        """Record the first cause whose symptom is not 0."""
         healthy = self.cause == 0
-        return Fault(jnp.where(healthy, cause, self.cause), jnp.where(healthy, clock, self.clock))
+        return Fault(
+            jnp.where(healthy, first_cause(symptoms), self.cause), jnp.where(healthy, clock, self.clock)
+        )
 
     def describe(self, tick_steps: int) -> str:
         """One line for the user."""
-        return f"at step {int(self.clock) * tick_steps:,}, {_CAUSES[int(self.cause)]}"
+        return f"at step {int(self.clock) * tick_steps:,}, {CAUSES[int(self.cause)]}"
+
+
+def first_cause(symptoms: Mapping[int, Array]) -> Array:
+    """Of those whose symptom is not 0, the one that would lead to the others; or 0."""
+    cause = jnp.int32(0)
+    for number in sorted(symptoms, key=lambda number: (number < OUT_OF_RANGE, number), reverse=True):
+        cause = jnp.where(symptoms[number] != 0, number, cause)
+    return cause
 
 
 def poison(tree: Any) -> Array:
@@ -47,11 +61,8 @@ def poison(tree: Any) -> Array:
     return sum((0 * leaf.sum() for leaf in floats), jnp.zeros(()))
 
 
-def evidence(rollout: Experience, must_not_terminate: bool) -> list[Array]:
-    """One number for each of the causes 1 to 5, in the order in which they can arise; 0 if all is well."""
-    first = jax.tree.map(lambda array: array[:, 0], rollout)
-    checked = first.observation, first.log_prob, rollout.next_observation, rollout.reward
-    return [
-        *map(poison, checked),
-        rollout.terminated.sum(dtype=float) if must_not_terminate else jnp.zeros(()),
-    ]
+def outside(space: Space, *observations: list[Array]) -> dict[int, Array]:
+    """The symptom of Discrete observations that are no category, where there can be any."""
+    pairs = (pair for parts in observations for pair in zip(space.parts, parts, strict=True))
+    counts = [part.outside(array).sum(dtype=float) for part, array in pairs if part.categories]
+    return {OUT_OF_RANGE: jnp.stack(counts).sum()} if counts else {}

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from ac_jax.algorithms import Learner
+from ac_jax.algorithms import Experience, Learner
+from ac_jax.backend.carrying import without_weak_types
 from ac_jax.core.lockstep import largest
 from ac_jax.core.random import fast_key
-from ac_jax.envs.task import without_weak_types
 from ac_jax.models.agent import Agent
-from ac_jax.training import faults, metrics, normalization, placement
+from ac_jax.training import faults, metrics, normalization, placement, starting
 from ac_jax.training.batch import DeviceBatch, chunked_map
 from ac_jax.training.faults import Fault
 from ac_jax.training.plan import Plan
-from ac_jax.training.rollout import Walker, new_walker, roll_out
+from ac_jax.training.rollout import Notes, Walker, new_walker, roll_out
 
 _FOR_START, _FOR_UPDATES = 0, 1
 
@@ -49,6 +49,7 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
         agent = normalization.with_observations(agent, sums, plan.num_envs)
     else:
         agent = agent.inheriting(start, keep_average_reward=plan.algorithm.centred)
+        agent = starting.in_new_reward_units(plan, agent, agent_key)
     walkers = jax.vmap(new_walker, (None, 0, 0))(
         agent, positions, jax.random.split(action_key, plan.num_envs)
     )
@@ -108,8 +109,8 @@ def _advance_shard(plan: Plan, state: State, stop: Array | None, shards: int = 1
     first = 0 if stop is None else len(deadlines) - largest((deadlines > state.clock).sum())  # of any lane
     end = len(deadlines) if stop is None else (deadlines[:-1] < stop).sum() + 1
     state = jax.lax.fori_loop(first, end, run_window, state)
-    broken = faults.poison(state.learner.agent.params) != 0
-    return state._replace(fault=state.fault.unless_earlier(faults.WEIGHTS, [broken], state.clock))
+    symptoms = {faults.WEIGHTS: faults.poison(state.learner.agent.params)}
+    return state._replace(fault=state.fault.unless_earlier(symptoms, state.clock))
 
 
 def _iterate(plan: Plan, state: State, shards: int) -> State:
@@ -125,26 +126,43 @@ def _iterate(plan: Plan, state: State, shards: int) -> State:
     walkers, records = chunked_map(act, (state.walkers, batch.numbers), plan.model)
     rollout, notes = batch.without_spares(records)
     valid = rollout.valid if plan.algorithm.whole_episodes or batch.has_spares else True
-    totals, evidence, observations, returns = batch.total(
+    totals, symptoms, observations, returns, largest_rewards = batch.total(
         (
             metrics.tally(rollout, notes),
-            faults.evidence(rollout, must_not_terminate=plan.algorithm.centred),
+            _symptoms(plan, rollout, notes),
             normalization.observation_sums(agent, rollout.observation, valid),
             normalization.deviation_sums(agent.return_moments, notes.discounted_return, valid),
+            batch.in_own_slot(jnp.abs(rollout.reward).max() if plan.scale else jnp.zeros(())),
         )
     )
 
-    agent = normalization.with_returns(agent, returns, totals.steps)
+    agent = normalization.with_returns(agent, returns, totals.steps, largest_rewards.max())
     rollout = rollout._replace(reward=rollout.reward / agent.reward_scale)
     learner = plan.algorithm.update(state.learner._replace(agent=agent), rollout, batch)
     # Only now, so that the update saw the observations as the acting policy did.
     agent = normalization.with_observations(learner.agent, observations, totals.steps)
 
-    totals = totals._replace(
-        squared_error=totals.steps * learner.squared_error * agent.reward_scale**2,
-        average_reward=totals.steps * agent.average_reward * agent.reward_scale,
-    )
+    totals = totals.after_update(learner.squared_error, agent.average_reward, agent.reward_scale)
     clock = state.clock + (totals.steps.astype(int) if plan.algorithm.whole_episodes else 1)
-    symptoms = [number != 0 for number in (*evidence, faults.poison(learner.squared_error))]
-    history, fault = metrics.accumulate(state.history, totals), state.fault.unless_earlier(1, symptoms, clock)
+    fault = state.fault.unless_earlier(
+        symptoms | {faults.TD_ERROR: faults.poison(learner.squared_error)}, clock
+    )
+    history = metrics.accumulate(state.history, totals)
     return State(learner._replace(agent=agent), walkers, state.key, clock, history, fault)
+
+
+def _symptoms(plan: Plan, rollout: Experience, notes: Notes) -> dict[int, Array]:
+    """A number for each fault that a rollout can show; 0 if all is well."""
+    first = jax.tree.map(lambda array: array[:, 0], rollout)
+    symptoms = {
+        faults.OBSERVATION: faults.poison(first.observation),
+        faults.POLICY: faults.poison(first.log_prob),
+        faults.NEXT_OBSERVATION: faults.poison(rollout.next_observation),
+        faults.REWARD: faults.poison(rollout.reward),
+        **faults.outside(plan.task.interface.observations, rollout.observation, rollout.next_observation),
+    }
+    if plan.algorithm.centred:
+        symptoms[faults.TERMINATED] = rollout.terminated.sum(dtype=float)
+    if notes.wrong_final is not None:
+        symptoms[faults.WRONG_FINAL] = notes.wrong_final.sum(dtype=float)
+    return symptoms

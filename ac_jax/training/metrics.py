@@ -7,11 +7,15 @@ import numpy as np
 from jax import Array
 
 from ac_jax.algorithms import Experience
+from ac_jax.core.statistics import compensated_sum
 from ac_jax.training.rollout import Notes
+
+# δ² is also summed in these units, one of which keeps it within float32 whatever the rewards' size.
+TINY_UNIT, HUGE_UNIT = 2.0**-60, 2.0**60
 
 
 class Totals(NamedTuple):
-    """Sums over the steps of one rollout. The algorithm adds the last two."""
+    """Sums over the steps of one rollout. Those with a default are known only after the update."""
 
     steps: Any
     episodes: Any
@@ -21,13 +25,26 @@ class Totals(NamedTuple):
     entropy: Any
     squared_error: Any = 0.0
     average_reward: Any = 0.0
+    tiny_squared_error: Any = 0.0
+    huge_squared_error: Any = 0.0
+
+    def after_update(self, squared_error: Array, average_reward: Array, reward_scale: Any) -> "Totals":
+        """Given the mean δ² and R̄ in scaled units."""
+        sizes = jnp.sqrt(squared_error) * reward_scale / np.float32([1, TINY_UNIT, HUGE_UNIT])
+        errors = self.steps * jnp.minimum(sizes, 1e13) ** 2
+        return self._replace(
+            squared_error=errors[0],
+            tiny_squared_error=errors[1],
+            huge_squared_error=errors[2],
+            average_reward=self.steps * average_reward * reward_scale,
+        )
 
 
 def tally(rollout: Experience, notes: Notes) -> Totals:
     """From raw rewards. Padding is all zeros, so it adds nothing."""
     return Totals(
-        steps=rollout.valid.sum(dtype=float),
-        episodes=rollout.ended.sum(dtype=float),
+        steps=rollout.valid.sum().astype(float),
+        episodes=rollout.ended.sum().astype(float),
         reward=rollout.reward.sum(),
         episode_return=jnp.where(rollout.ended, notes.episode_return, 0.0).sum(),
         episode_length=jnp.where(rollout.ended, rollout.time + 1.0, 0.0).sum(),
@@ -41,10 +58,8 @@ def history_shape(windows: int) -> tuple[int, ...]:
 
 
 def accumulate(window: Array, totals: Totals) -> Array:
-    """Kahan's summation: a plain float32 sum stops growing after 2²⁴ terms."""
-    term = jnp.stack(totals) + window[1]
-    total = window[0] + term
-    return jnp.stack([total, term - (total - window[0])])
+    """One window's row of the history, with one more update in it."""
+    return jnp.stack(compensated_sum(window[0], window[1], jnp.stack(totals)))
 
 
 def summarize(history: Any, centred: bool, total_steps: int) -> dict[str, Any]:
@@ -55,13 +70,17 @@ def summarize(history: Any, centred: bool, total_steps: int) -> dict[str, Any]:
     steps_so_far, episodes_so_far = xp.moveaxis(history[..., :2].astype(count_type).sum(-2).cumsum(-2), -1, 0)
     sums = Totals(*xp.moveaxis(history[..., 0, :], -1, 0))
     steps, episodes = (xp.where(count > 0, count, xp.nan) for count in (sums.steps, sums.episodes))
+    usual, tiny, huge = (
+        xp.sqrt(total / steps)
+        for total in (sums.squared_error, sums.tiny_squared_error, sums.huge_squared_error)
+    )
     metrics = {
         "steps": steps_so_far,
         "episodes": episodes_so_far,
         "reward": sums.reward / steps,
         "episode_return": sums.episode_return / episodes,
         "episode_length": sums.episode_length / episodes,
-        "td_error": xp.sqrt(sums.squared_error / steps),
+        "td_error": xp.where(usual < 1e-9, tiny * TINY_UNIT, xp.where(usual > 1e9, huge * HUGE_UNIT, usual)),
         "entropy": sums.entropy / steps,
     }
     return metrics | ({"average_reward": sums.average_reward / steps} if centred else {})

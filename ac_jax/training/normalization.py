@@ -8,6 +8,9 @@ from jax import Array
 from ac_jax.core import RunningMoments
 from ac_jax.models.agent import Agent
 
+# After a long run of zeros the returns' root mean square is tiny, and would blow up the first reward.
+LARGEST_SCALED_REWARD = 16.0
+
 
 def deviation_sums(moments: RunningMoments | None, samples: Array, valid: Any) -> Any:
     """What the valid samples add to some running moments, in a form that adds up over devices."""
@@ -35,7 +38,9 @@ def with_observations(agent: Agent, sums: list[Any], count: Array | int) -> Agen
     return agent.replace(observation_moments=[_updated(*pair, count) for pair in pairs])
 
 
-def with_returns(agent: Agent, sums: Any, count: Array) -> Agent:
+def with_returns(agent: Agent, sums: Any, count: Array, largest_reward: Array) -> Agent:
     """Update the reward scale, and keep R̄ the same in the environment's units."""
-    new = agent.replace(return_moments=_updated(agent.return_moments, sums, count))
+    if (moments := _updated(agent.return_moments, sums, count)) is None:
+        return agent
+    new = agent.replace(return_moments=moments.at_least(largest_reward / LARGEST_SCALED_REWARD))
     return new.replace(average_reward=agent.average_reward * (agent.reward_scale / new.reward_scale))

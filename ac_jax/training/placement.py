@@ -4,12 +4,13 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
+from ac_jax.backend.programs import Kernels
 from ac_jax.core.hardware import lone_device, on_cpu
 from ac_jax.errors import ConfigError
 from ac_jax.training.plan import MOST_TICKS, Plan
@@ -24,41 +25,12 @@ def cache_factor() -> int:
     return 8 if lone_device() else 1
 
 
-class Kernels(NamedTuple):
-    """What the compiler options depend on in a program's work."""
-
-    sparse: bool = False
-    large: bool = False  # worth handing to an idle core
-
-    @classmethod
-    def of(cls, plan: Plan, lanes: int = 1) -> "Kernels":
-        """For so many runs side by side."""
-        steps = lanes * plan.algorithm.steps_per_gradient(plan.task, plan.model, plan.num_envs)
-        return cls(
-            plan.model.sparse, lone_device() and plan.model.neural and steps * network_size(plan) >= 1024
-        )
-
-
-_SMALL = Kernels()
-
-
-def compiled(
-    function: Callable, devices: int = 1, kernels: Kernels = _SMALL, runs_once: bool = False, **jit: Any
-) -> Callable:
-    """`jax.jit` for a call from the top level, which alone may carry compiler options."""
-    options: dict[str, Any] = {
-        "xla_backend_optimization_level": 0 if runs_once else 1,  # higher levels only compile slower
-        "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
-    }
-    if not kernels.large:  # they stay on one thread
-        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    if devices > 1:  # no core is free to help with a kernel
-        options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
-    if kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    return jax.jit(function, compiler_options=options if on_cpu() else {}, **jit)
+def kernels(plan: Plan, lanes: int = 1) -> Kernels:
+    """For so many runs side by side."""
+    steps = lanes * plan.algorithm.steps_per_gradient(plan.task, plan.model, plan.num_envs)
+    return Kernels(
+        plan.model.sparse, lone_device() and plan.model.neural and steps * network_size(plan) >= 1024
+    )
 
 
 def free_devices() -> list[Any]:
@@ -79,7 +51,7 @@ def network_size(plan: Plan) -> float:
 def shard_count(plan: Plan) -> int:
     """Over how many devices one run's environments are spread."""
     most = min(len(free_devices()), plan.num_envs)
-    if most == 1:
+    if most == 1 or not vars(type(plan.algorithm)).get("splits_over_devices"):
         return 1
     # With fewer steps on each device between two exchanges, the exchange costs more than it saves.
     least: float = _LEAST_ACCELERATOR_SHARE

@@ -10,13 +10,12 @@ from flax import struct
 from jax import Array
 
 from ac_jax.algorithms import Algorithm
-from ac_jax.core import RunningMoments
 from ac_jax.core.random import fast_key
 from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import actions_for
-from ac_jax.models.agent import Agent, Pair
-from ac_jax.models.base import Head, Model
+from ac_jax.models.agent import Agent
+from ac_jax.models.base import Model
 
 MOST_TICKS = 2**31 - 1
 MOST_LOG_POINTS = 1_000_000
@@ -34,7 +33,7 @@ class Plan(struct.PyTreeNode):
     algorithm: Algorithm
     model: Model
     window_ends: Any  # the tick at which each logging window closes
-    normalize: bool = struct.field(pytree_node=False)
+    normalize: bool | str = struct.field(pytree_node=False)
     scale: bool = struct.field(pytree_node=False)
     num_envs: int = struct.field(pytree_node=False)
 
@@ -85,6 +84,11 @@ class Plan(struct.PyTreeNode):
         return getattr(self.algorithm, "trace_decay", None) is not None
 
     @property
+    def return_discount(self) -> float:
+        """Of the returns that set the reward scale. Centred values are of the size of a few rewards."""
+        return 0.0 if self.algorithm.centred else self.algorithm.gamma
+
+    @property
     def deadlines(self) -> Any:
         """The tick at which each window is done: an update begins only if it is sure to end in time."""
         return self.window_ends - (self.update_ticks - 1)
@@ -94,27 +98,12 @@ class Plan(struct.PyTreeNode):
         space, algorithm = self.task.interface.observations, self.algorithm
         model = self.model.adapted_to(self.task)
         actions = actions_for(self.task, model)
-        actor_key, critic_key = jax.random.split(key)
-        discounted_and_centred = algorithm.centred and algorithm.objective == "discounted"
-        return Agent(
-            params=Pair(
-                actor=model.init(actor_key, space, actions.head),
-                critic=model.init(
-                    critic_key, space, Head(actions.head.outputs if algorithm.action_values else 1)
-                ),
-            ),
-            model=model,
-            actions=actions,
-            observation_moments=[
-                RunningMoments.around(array) if self.normalize and not part.categories else None
-                for part, array in zip(space.parts, observation, strict=True)
-            ],
-            return_moments=RunningMoments.around(jnp.zeros(())) if self.scale else None,
-            average_reward=jnp.zeros(()),
-            centring_horizon=jnp.asarray(1 / (1 - algorithm.gamma) if discounted_and_centred else 0.0),
-            observations=space,
-            action_values=algorithm.action_values,
+        agent = Agent.untrained(
+            key, model, space, observation, actions, self.normalize, self.scale, algorithm.action_values
         )
+        if algorithm.centred and algorithm.objective == "discounted":
+            return agent.replace(centring_horizon=jnp.asarray(1 / (1 - algorithm.gamma)))
+        return agent
 
     def check_limits(self) -> None:
         """Raise `ConfigError` if the parts cannot work together, or would not fit in memory."""

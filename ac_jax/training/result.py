@@ -36,6 +36,11 @@ class Result(struct.PyTreeNode):
         return self.state.learner.agent
 
     @property
+    def finished(self) -> bool:
+        """Whether the budget is spent. It is not in a checkpoint from before the run's end."""
+        return bool(self.state.clock >= self.config.plan().deadlines[-1])
+
+    @property
     def diverged(self) -> Any:
         """Whether the run went wrong. Only a run under `jit` or `vmap` can: a direct call raises."""
         return self.state.fault.cause != 0

@@ -10,7 +10,8 @@ from jax import Array
 
 from ac_jax.algorithms import Experience
 from ac_jax.core.lockstep import largest
-from ac_jax.envs.task import Position
+from ac_jax.core.statistics import compensated_sum
+from ac_jax.envs.task import Position, Task
 from ac_jax.models.agent import Agent, Pair
 from ac_jax.training.plan import Plan
 
@@ -22,6 +23,7 @@ class Walker(NamedTuple):
     memory: Pair
     time: Array
     episode_return: Array
+    return_residual: Array  # what rounding has taken from the episode's return
     discounted_return: Array  # the reward scale is the root mean square of these
     action: Array | None  # Sarsa chooses each action before the update that precedes it
 
@@ -32,12 +34,14 @@ class Notes(NamedTuple):
     episode_return: Array
     discounted_return: Array
     entropy: Array
+    wrong_final: Array | None
 
 
 def new_walker(agent: Agent, position: Position, key: Array) -> Walker:
     """At the start of an episode."""
     action = _sarsa_action(agent, position.observation, key)
-    return Walker(position, agent.initial_memory(), jnp.int32(0), jnp.zeros(()), jnp.zeros(()), action)
+    zero = jnp.zeros(())
+    return Walker(position, agent.initial_memory(), jnp.int32(0), zero, zero, zero, action)
 
 
 def roll_out(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker, tuple[Experience, Notes]]:
@@ -61,7 +65,10 @@ def _step(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker,
     experience = Experience(
         observation=observation,
         action=action,
-        **transition._asdict(),
+        reward=transition.reward,
+        next_observation=transition.next_observation,
+        terminated=transition.terminated,
+        truncated=transition.truncated,
         time=walker.time,
         log_prob=policy.log_prob(action),
         memory=walker.memory,
@@ -69,16 +76,30 @@ def _step(plan: Plan, agent: Agent, walker: Walker, key: Array) -> tuple[Walker,
         next_action=_sarsa_action(agent, transition.next_observation, action_key),
         valid=jnp.asarray(True),
     )
-    # Centred values are of the size of a few rewards, not of a return.
-    gamma = 0.0 if plan.algorithm.centred else plan.algorithm.gamma
-    notes = Notes(
-        episode_return=walker.episode_return + transition.reward,
-        discounted_return=gamma * walker.discounted_return + transition.reward,
-        entropy=policy.entropy(),
+    episode_return, residual = compensated_sum(
+        walker.episode_return, walker.return_residual, transition.reward
     )
+    discounted_return = plan.return_discount * walker.discounted_return + transition.reward
+    notes = Notes(episode_return, discounted_return, policy.entropy(), transition.wrong_final)
     fresh = new_walker(agent, position, action_key)
-    going = Walker(position, memory, walker.time + 1, *notes[:2], experience.next_action)
+    going = Walker(
+        position, memory, walker.time + 1, episode_return, residual, discounted_return, experience.next_action
+    )
     return _select(experience.ended, fresh, going), (experience, notes)
+
+
+def play(task: Task, agent: Agent, memory: Any, position: Position, key: Array, greedy: bool) -> Any:
+    """One step with no learning: the transition, and the next memory and position."""
+    memory, policy = agent.perceive(memory, position.observation)
+    action = policy.mode() if greedy else policy.sample(jax.random.fold_in(key, 0))
+    transition, position = task.step(
+        jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action)
+    )
+    return (
+        transition,
+        _select(transition.terminated | transition.truncated, agent.initial_memory(), memory),
+        position,
+    )
 
 
 def _sarsa_action(agent: Agent, observation: list[Array], key: Array) -> Array | None:

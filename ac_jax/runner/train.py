@@ -3,25 +3,26 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from ac_jax.checkpointing import checkpointing
+from ac_jax.backend.programs import Program, is_traced
 from ac_jax.core.random import key_words
-from ac_jax.errors import ConfigError
+from ac_jax.errors import ConfigError, notice
 from ac_jax.models.agent import Agent
+from ac_jax.runner.checkpointing import checkpointing
+from ac_jax.runner.slices import SlicedRun, begun
+from ac_jax.runner.watching import TensorBoard
 from ac_jax.settings import Count, NonNegative, validated
-from ac_jax.slices import SlicedRun
-from ac_jax.storage import files
-from ac_jax.training import loop, placement
+from ac_jax.storage import files, run_directory
+from ac_jax.storage.param_tables import changed_names
+from ac_jax.training import loop, placement, starting
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
-from ac_jax.watching import TensorBoard
 
 
 def train(
@@ -61,28 +62,48 @@ def train(
         raise ConfigError(f"callback must be a function, not {callback!r}")
     checkpoint_seconds = validated("checkpoint_seconds", NonNegative, checkpoint_seconds)
     evaluate_every = validated("evaluate_every", Count | None, evaluate_every)
-    plan, words = config.plan(), key_words(key)
+    words, config = key_words(key), config if agent is None else starting.following(config, agent)
 
-    # The `device_put` is traced under a `jit` even if all the arguments are closed over.
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((plan, words, agent, jax.device_put(0)))):
+    if is_traced((config, words, agent)):
         if callback or directory is not None or evaluate_every:
             raise ConfigError(
                 "directory, callback and evaluate_every need a direct call, outside jit and vmap"
             )
-        short = placement.may_spread_uncut(plan)
-        spread = (placement.shard_count(plan), len(placement.free_devices())) if short else (1, 1)
-        state = _transformed(plan, words, agent, *spread)
+        plan = config.plan()
+        shards, devices = (
+            (placement.shard_count(plan), len(placement.free_devices()))
+            if placement.may_spread_uncut(plan)
+            else (1, 1)
+        )
+        state = Program(_transformed, (("shards", shards), ("devices", devices)))(plan, words, agent)
         return Result.of(config, state, state.history)
 
-    run = SlicedRun.begin(config, words, agent, callback, evaluate_every)
-    with contextlib.closing(callback) if isinstance(callback, TensorBoard) else contextlib.nullcontext():
+    _say_if_unread(config)
+    with contextlib.ExitStack() as stack:
+        if isinstance(callback, TensorBoard):
+            stack.callback(callback.close)
         if directory is None:
-            return run.finish(progress)
-        with checkpointing(run, Path(directory), checkpoint_seconds, agent) as after_slice:
-            return run.finish(progress, after_slice)
+            plan = config.plan()
+            return SlicedRun(plan, begun(config, plan, words, agent), callback, evaluate_every).finish(
+                progress
+            )
+        stack.enter_context(files.exclusive(path := files.located(directory)))
+        config = run_directory.as_begun(path, config)
+        plan = config.plan()
+        fresh = begun(config, plan, words, agent)  # first, so that a run which cannot begin claims nothing
+        run = SlicedRun(
+            plan, run_directory.claim(path, config, words, agent) or fresh, callback, evaluate_every
+        )
+        return run.finish(progress, stack.enter_context(checkpointing(run, path, checkpoint_seconds)))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+def _say_if_unread(config: Config) -> None:
+    if config.env_params is not None:
+        task = config.task()
+        for name in sorted(changed_names(config.env_params, task.env.default_params) & task.unread_params()):
+            notice(f"env_params.{name} has no effect: the environment never reads it")
+
+
 def _transformed(plan: Plan, words: Array, start: Agent | None, shards: int, devices: int) -> loop.State:
     """A run too small to split shares out the devices among the runs of a `vmap` instead."""
     run = functools.partial(loop.whole_run, shards=shards)

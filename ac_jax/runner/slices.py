@@ -1,27 +1,24 @@
 """A directly called run: the pure loop in slices, with progress and callbacks in between."""
 
 import dataclasses
-import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from ac_jax.backend.programs import Kernels, Program, placed_shapes
 from ac_jax.errors import TrainingError
 from ac_jax.models.agent import Agent
-from ac_jax.progress import progress_bar
+from ac_jax.runner.pacing import Pacer
+from ac_jax.runner.progress import progress_bar
+from ac_jax.runner.watching import headline
 from ac_jax.training import loop, placement
 from ac_jax.training.config import Config
 from ac_jax.training.evaluation import evaluate
 from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
-from ac_jax.watching import headline
 
-_SLICE_SECONDS = 0.5
-_FIRST_SLICE_STEPS = 8192
-_CHEAP_ROLLOUT_BYTES = 6 * 2**20  # each call maps its memory anew, so larger rollouts get longer slices
 _EVALUATION = "evaluation_return"
 _EVALUATION_KEY: Any = np.zeros(2, np.uint32)  # the same episodes at every evaluation, in every run
 
@@ -35,37 +32,26 @@ class SlicedRun:
     callback: Callable | None
     evaluate_every: int | None
 
-    @classmethod
-    def begin(cls, config: Config, key: Any, start: Agent | None, *watching: Any) -> "SlicedRun":
-        """Before the first step."""
-        plan = config.plan()
-        return cls(plan, Result.of(config, _initial_state()(plan, key, start)), *watching)
-
     def finish(self, progress: bool | None, after_slice: Callable[[], None] = lambda: None) -> Result:
-        """Run slices that take about half a second each, or up to two."""
-        plan, shards = self.plan, placement.shard_count(self.plan)
-        shardings = loop.shardings(plan, shards) if shards > 1 else None
+        """Run slice after slice."""
+        plan, advance = self.plan, advancing(self.plan)
+        shards, pacer = advance.devices, Pacer(plan, advance.devices)
         # Placed as each slice leaves it, so that the first call is like all the others. By way of the
         # host, since splitting arrays on a device would compile a kernel for each.
         state = jax.device_put(
-            jax.device_get(self.result.state) if shards > 1 else self.result.state, shardings
+            jax.device_get(self.result.state) if shards > 1 else self.result.state, advance.out_shardings
         )
-        ticks = max(_FIRST_SLICE_STEPS // plan.tick_steps, 1)
         total, steps = int(plan.window_ends[-1]) * plan.tick_steps, self.clock * plan.tick_steps
-        length = _SLICE_SECONDS * np.clip(plan.rollout_bytes() / shards / _CHEAP_ROLLOUT_BYTES, 1, 4)
-        advance, seconds = _advance(shards, placement.Kernels.of(plan), shardings), 0.0
         with progress_bar(progress, total=total, initial=steps, unit=" steps", unit_scale=True) as bar:
             advance(plan, state, np.int32(0))  # compiles, so that the rate below is the steady one
             bar.unpause()
             while not self.finished:
-                began, clock, reported = time.perf_counter(), self.clock, self.windows_done
-                state = advance(plan, state, np.int32(min(clock + ticks, self._next_pause())))
-                self._take(state)
-                seconds += (took := time.perf_counter() - began)
-                ticks = max(int((self.clock - clock) * length / took), 1)
-                self._report(
-                    range(reported, self.windows_done), (self.clock * plan.tick_steps - steps) / seconds, bar
-                )
+                clock, reported = self.clock, self.windows_done
+                stop = min(clock + pacer.ticks, self._next_pause())
+                with pacer.timing(stop - clock):
+                    self._take(state := advance(plan, state, np.int32(stop)))
+                rate = (self.clock * plan.tick_steps - steps) / pacer.seconds
+                self._report(range(reported, self.windows_done), rate, bar)
                 bar.update((self.clock - clock) * plan.tick_steps)
                 after_slice()
         # Off the mesh, so that the result mixes freely with the user's other arrays.
@@ -117,12 +103,16 @@ class SlicedRun:
                 self.callback({**window, "steps_per_second": rate})
 
 
-@functools.cache
-def _initial_state() -> Callable:
-    return placement.compiled(loop.initial_state, runs_once=True)
+def begun(config: Config, plan: Plan, key: Any, start: Agent | None) -> Result:
+    """Before the first step."""
+    begin, advance = Program(loop.initial_state, kernels=Kernels(runs_once=True)), advancing(plan)
+    # The loop compiles first, so that a run too large for memory is refused before it fills any.
+    advance.prepare(plan, placed_shapes(begin.prepare(plan, key, start), advance.out_shardings), np.int32(0))
+    return Result.of(config, begin(plan, key, start))
 
 
-@functools.cache
-def _advance(shards: int, kernels: placement.Kernels, shardings: Any) -> Callable:
-    advance = functools.partial(loop.advance, shards=shards)
-    return placement.compiled(advance, shards, kernels, out_shardings=shardings)
+def advancing(plan: Plan) -> Program:
+    """The loop, on as many devices as suit it."""
+    shards = placement.shard_count(plan)
+    shardings = loop.shardings(plan, shards) if shards > 1 else None
+    return Program(loop.advance, (("shards", shards),), placement.kernels(plan), shards, shardings)

@@ -1,0 +1,1 @@
+"""All that knows the hardware, XLA or JAX's internals."""

@@ -1,0 +1,108 @@
+"""`jax.jit` with a bound on how many compiled programs stay alive, and a check that each fits in memory.
+
+XLA maps three pieces of memory for each kernel, and a training loop has hundreds. JAX's own caches keep
+thousands of programs, and Linux ends a process at 65,530 maps.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from ac_jax.backend import memory
+from ac_jax.core.hardware import on_cpu
+
+KEPT_PROGRAMS = 32
+
+
+class Kernels(NamedTuple):
+    """What the compiler's options depend on in a program's work."""
+
+    sparse: bool = False  # it sums a few rows of a table
+    large: bool = False  # worth handing to an idle core
+    runs_once: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """Call it as `function`, with the `static` values as keywords. Equal programs share their compilations.
+
+    Attributes:
+        kernels: Tune the compiler for this work. Only a call from outside any transformation can.
+        devices: How many devices it runs on.
+        too_large: What to tell a user whose call does not fit in memory.
+    """
+
+    function: Callable
+    static: tuple[tuple[str, Any], ...] = ()
+    kernels: Kernels | None = None
+    devices: int = 1
+    out_shardings: Any = None
+    too_large: str = "lower num_envs, rollout_steps or the model's size"
+
+    def __call__(self, *arguments: Any) -> Any:
+        arrays, structure = jax.tree.flatten(arguments)
+        return self._entry(arrays, structure).jitted(*arrays)
+
+    def prepare(self, *arguments: Any) -> Any:
+        """Compile, and give the outputs' shapes. An argument may be only a shape."""
+        arrays, structure = jax.tree.flatten(arguments)
+        return self._entry(arrays, structure).jitted.eval_shape(*arrays)
+
+    def _entry(self, arrays: list[Any], structure: Any) -> "_Entry":
+        entry = _entry(self, structure, tuple(getattr(array, "shape", ()) for array in arrays))
+        if not entry.fits and not is_traced(arrays):
+            memory.require_room_for(entry.jitted.lower(*arrays).compile(), self.devices, self.too_large)
+            entry.fits = True
+        return entry
+
+    def _options(self) -> dict[str, Any]:
+        if self.kernels is None or not on_cpu():
+            return {}
+        options: dict[str, Any] = {
+            # Higher levels only compile slower.
+            "xla_backend_optimization_level": 0 if self.kernels.runs_once else 1,
+            "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
+            "xla_cpu_prefer_vector_width": 512,
+            "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
+        }
+        if not self.kernels.large:  # they stay on one thread
+            options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        if self.devices > 1:  # no core is free to help with a kernel
+            options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
+        if self.kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
+            options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        return options
+
+
+@dataclasses.dataclass
+class _Entry:
+    jitted: Any
+    fits: bool = False
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _entry(program: Program, structure: Any, shapes: tuple[Any, ...]) -> _Entry:
+    """JAX holds a function's compilations only as long as the function lives, so each gets a new one."""
+
+    def call(*arrays: Any) -> Any:
+        return program.function(*structure.unflatten(arrays), **dict(program.static))
+
+    call.__name__ = program.function.__name__
+    return _Entry(jax.jit(call, compiler_options=program._options(), out_shardings=program.out_shardings))
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether this is inside a transformation. `device_put` is traced under a `jit` that closes over all."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((tree, jax.device_put(0))))
+
+
+def placed_shapes(shapes: Any, shardings: Any) -> Any:
+    """The shapes of `jax.device_put(arrays, shardings)`."""
+
+    def placed(sharding: Any, subtree: Any) -> Any:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), subtree)
+
+    return jax.tree.map(placed, shardings, shapes, is_leaf=lambda sharding: sharding is None)

@@ -1,0 +1,104 @@
+"""An agent as a description and named arrays, which rebuild it with no environment and no optimiser."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ac_jax.envs.spaces import Part, Space, structure_of
+from ac_jax.errors import ConfigError
+from ac_jax.models.actions import BoxActions, DiscreteActions
+from ac_jax.models.agent import Agent
+from ac_jax.models.base import Model
+from ac_jax.models.neural import FlaxModel, as_model
+from ac_jax.storage import arrays
+from ac_jax.storage.plain import MODELS, OWN, Table, missing_own, part_table, value_of
+
+
+def naming(agent: Agent) -> Table:
+    """The stored names of an agent's arrays."""
+
+    def statistics(moments: Any) -> Any:
+        names = ("batches", "mean", "variance", "unit", "mean_residual")
+        return moments and {name: getattr(moments, name) for name in names}
+
+    bounds = () if agent.actions.space.discrete else ("low", "high", "centre", "unit", "scaled")
+    return {
+        "weights": agent.params._asdict(),
+        "observations": [statistics(moments) for moments in agent.observation_moments],
+        "returns": statistics(agent.return_moments),
+        "actions": {name: getattr(agent.actions, name) for name in bounds},
+        "model": agent.model,
+        "average_reward": agent.average_reward,
+        "centring_horizon": agent.centring_horizon,
+    }
+
+
+def description(agent: Agent) -> Table:
+    """All of an agent but its arrays."""
+    return {
+        "model": part_table(
+            agent.model.module if isinstance(agent.model, FlaxModel) else agent.model, MODELS
+        ),
+        "observations": space_table(agent.observations),
+        "actions": space_table(agent.actions.space),
+        "normalize_observations": agent.normalizes,
+        "scale_rewards": agent.return_moments is not None,
+        "action_values": agent.action_values,
+    }
+
+
+def space_table(space: Space) -> Table:
+    """A space as plain values."""
+    parts = [
+        {"shape": p.shape, "categories": p.categories, "start": p.start, "dtype": p.given_as}
+        for p in space.parts
+    ]
+    return {
+        "layout": space.layout,
+        "parts": parts,
+        "stacked": space.stacked,
+        "shape_unknown": space.shape_unknown,
+    }
+
+
+def space_from(table: Table) -> Space:
+    """The inverse of `space_table`."""
+    parts = tuple(Part(tuple(p["shape"]), p["categories"], p["start"], p["dtype"]) for p in table["parts"])
+    stacked = None if table["stacked"] is None else tuple(table["stacked"])
+    return Space(structure_of(table["layout"]), parts, stacked, table["shape_unknown"])
+
+
+def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any) -> Agent:
+    """The inverse of `description` and `naming`."""
+    observations, space = space_from(described["observations"]), space_from(described["actions"])
+    model = _model(dict(described["model"]), own_model)
+    settings = {
+        name: described[name] for name in ("normalize_observations", "scale_rewards", "action_values")
+    }
+
+    def blank() -> Agent:
+        zeros = jnp.zeros(space.size)
+        actions = (
+            DiscreteActions(space)
+            if space.discrete
+            else BoxActions(space, zeros, zeros, zeros, zeros, zeros > 0)
+        )
+        return Agent.untrained(
+            jax.random.key(0), model, observations, observations.zeros(), actions, **settings
+        )
+
+    return jax.device_put(arrays.rebuilt(jax.eval_shape(blank), naming, stored))
+
+
+def _model(table: Table, own: Any) -> Model:
+    if OWN in table and own is None:
+        raise missing_own("model", table)
+    model = as_model(own) if OWN in table else MODELS[table["name"]]()
+    if not isinstance(model, Model):
+        raise ConfigError(f"model must be the flax module or the model that was trained, not {own!r}")
+    fields = {
+        name: table[name] for name in table.keys() & model.field_types() if not isinstance(table[name], dict)
+    }
+    return dataclasses.replace(model, **{name: value_of(value) for name, value in fields.items()})

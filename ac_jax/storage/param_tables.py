@@ -1,0 +1,79 @@
+"""An environment's params in a file, so that they read back as they were."""
+
+import contextlib
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ac_jax.envs.params import fields_of, override, same_value
+from ac_jax.errors import ConfigError
+from ac_jax.storage.plain import OWN, Table, flattened, plain
+
+_NONE = {"none": True}
+
+
+def params_table(params: Any, defaults: Any) -> Table:
+    """Each field in the simplest form that reads back the same. What no form holds is only named."""
+    fields, usual = fields_of(params), fields_of(defaults) or {}
+    if fields is None:
+        return {OWN: type(params).__name__}
+    table = {}
+    for name, value in fields.items():
+        if fields_of(value) is not None and type(value) is type(usual.get(name)):
+            table[name] = params_table(value, usual[name])
+        elif (entry := _entry(value, usual.get(name))) is not None:
+            table[name] = entry
+    return table
+
+
+def _entry(value: Any, default: Any) -> Any:
+    is_array = isinstance(value, jax.Array | np.ndarray | np.generic)
+    if (value is None or callable(value)) and value is default:
+        return None
+    forms = [_NONE if value is None else value.name if isinstance(value, enum.Enum) else plain(value)]
+    forms += [{"array": plain(value), "dtype": value.dtype.name}] if is_array else []
+    for form in forms:
+        with contextlib.suppress(ConfigError):
+            if same_value(override({"x": default}, changes_from({"x": form}, {}))["x"], value):
+                return form
+    return None if same_value(value, default) else {OWN: getattr(value, "__name__", type(value).__name__)}
+
+
+def changes_from(table: Mapping[str, Any], own: Any, path: str = "env_params") -> Any:
+    """The inverse of `params_table`, as changes to the defaults. `own` has the fields that it only names."""
+    given = fields_of(own) or {}
+    if table.keys() == {OWN}:
+        if own is None:
+            raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in env_params=")
+        return own
+    if table == _NONE:
+        return None
+    if table.keys() == {"array", "dtype"}:
+        try:
+            return np.asarray(table["array"], table["dtype"])
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{path} is not an array: {error}") from None
+    read = {
+        name: changes_from(entry, given.get(name), f"{path}.{name}") if isinstance(entry, Mapping) else entry
+        for name, entry in table.items()
+    }
+    return read | {name: value for name, value in given.items() if not isinstance(table.get(name), Mapping)}
+
+
+def described(params: Any) -> Any:
+    """Every field, only to be compared with another run's."""
+    if isinstance(params, enum.Enum):
+        return {**plain(params), "member": params.name}
+    fields = fields_of(params)
+    return (
+        plain(params) if fields is None else {str(name): described(value) for name, value in fields.items()}
+    )
+
+
+def changed_names(params: Any, defaults: Any) -> set[str]:
+    """The dotted names of the fields that differ from their defaults."""
+    now, usual = (dict(flattened({"": described(each)})) for each in (params, defaults))
+    return {name[1:] for name, value in now.items() if value != usual.get(name)}
