@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ac_jax.algorithms import PPO as PPO
     from ac_jax.algorithms import ActorCritic as ActorCritic
     from ac_jax.algorithms import Reinforce as Reinforce
-    from ac_jax.cores import use_all_cores as use_all_cores
+    from ac_jax.backend.hardware import use_all_cores as use_all_cores
     from ac_jax.envs.registry import make as make
     from ac_jax.errors import ConfigError as ConfigError
     from ac_jax.errors import StorageError as StorageError
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "algorithms": "A2C ActorCritic PPO Reinforce",
-    "cores": "use_all_cores",
+    "backend.hardware": "use_all_cores",
     "runner.train": "train",
     "envs.registry": "make",
     "errors": "ConfigError StorageError TrainingError",

@@ -99,12 +99,21 @@ class Settings:
         """A copy with other values for some fields."""
         return dataclasses.replace(self, **fields)
 
+    def filled(self, **fields: Any) -> Self:
+        """A copy with these values for the fields that are left open, as None."""
+        fields = {name: value for name, value in fields.items() if getattr(self, name) is None}
+        return self.replace(**fields) if fields else self
+
     def changes(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
         values = (
             (field.name, getattr(self, field.name), field.default) for field in dataclasses.fields(self)
         )
         return {name: value for name, value, default in values if (value == default) is not True}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For copies and pickles, without what a subclass has cached."""
+        return {name: vars(self)[name] for name in (*self.field_types(), "_layouts")}
 
     @classmethod
     @functools.cache

@@ -90,7 +90,7 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
         began = time.perf_counter()
         study = ac.sweep(config, jax.random.key(_REPORTING_SEED), seeds=seeds, directory=directory)
         seconds = (time.perf_counter() - began) / seeds
-        episodes = 16 if config.task().time_limit == "none" else 4096 if env in _LUCKY else 256
+        episodes = 16 if config.plan().environment.time_limit == "none" else 4096 if env in _LUCKY else 256
         facts = {"seeds": seeds, "steps": config.total_steps, "seconds": seconds, "directory": directory.name}
         record.write_text(json.dumps(estimate(study.scores(episodes=episodes)[0])._asdict() | facts))
     return json.loads(record.read_text())
@@ -98,8 +98,8 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
 
 def _draw(only: str, quick: bool) -> None:
     import ac_jax as ac
-    from ac_jax import figures
-    from ac_jax.sweeps.plots import draw_curve
+    from ac_jax.pictures import figures
+    from ac_jax.pictures.studies import draw_curve
 
     presets = _presets(only)
     columns = min(len(presets), 4)

@@ -88,7 +88,7 @@ def compare(workloads: Sequence[Workload], only: str, quick: bool) -> None:
 def _flops_per_step(work: Workload) -> int:
     """Matrix products only: one forward pass of each network, then a forward and a backward each epoch."""
     plan = work.config().plan()
-    inputs, outputs = plan.task.interface.observations.size, plan.agent_shapes().actions.head.outputs
+    inputs, outputs = plan.environment.observations.size, plan.shapes.agent.actions.head.outputs
     body = sum(a * b for a, b in itertools.pairwise((inputs, *work.hidden)))
     forward = 2 * (2 * body + work.hidden[-1] * (outputs + 1))
     unneeded = 2 * 2 * inputs * work.hidden[0]  # no gradient flows to the observation

@@ -47,7 +47,7 @@ def plot(quick: bool) -> None:
 def _draw(curves: dict[str, Any]) -> None:
     from matplotlib.ticker import EngFormatter
 
-    from ac_jax import figures
+    from ac_jax.pictures import figures
 
     figure, panels = figures.new_figure(2, size=(4.4, 3.2))
     for axes, (name, (counts, rates)) in zip(panels, curves.items(), strict=True):

@@ -86,7 +86,7 @@ def random_mdp(seed, states=4, actions=3):
 
 def log_of(result):
     """Each environment's steps, as (state, action, reward, successor, terminated, truncated)."""
-    state = result.state.walkers.position.state
+    state = result.state.episodes.position.state
     return [np.asarray(log)[:count] for log, count in zip(state["log"], state["count"], strict=True)]
 
 

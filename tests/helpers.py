@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import ac_jax as ac
+from ac_jax.backend import programs
 from ac_jax.cli import configuring, parser
 
 ROOT = Path(__file__).parent.parent
@@ -68,3 +69,8 @@ def run_python(*arguments, **options):
 
 def config_of(line):
     return configuring.config_from(parser.parse(line.split()))
+
+
+def forget_programs():
+    programs._entry.cache_clear()
+    jax.clear_caches()

@@ -21,50 +21,58 @@ MUTATIONS = {
         ("jnp.minimum(ratio", "jnp.maximum(ratio", CORE),
     ],
     "core/returns.py": [("reverse=True", "reverse=False", CORE)],
-    "core/policies.py": [
-        ("standardized**2 - self.log_std", "standardized**2", CORE),
-        ("(probabilities * change, change)", "(change, change)", ONLINE),
+    "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
+    "core/statistics.py": [
+        (" - at_least / batches**2", "", CORE),
+        ("term - (new_total - total)", "0 * term", "test_units.py -k drift"),
     ],
-    "core/statistics.py": [(" - at_least / batches**2", "", CORE)],
-    "envs/task.py": [("split(outcome.final_observation)", "split(outcome.observation)", ONLINE)],
+    "backend/distributions.py": [("(probabilities * change, change)", "(change, change)", ONLINE)],
+    "backend/chunks.py": [("rows[last - count :]", "rows[last:count]", ONLINE)],
+    "envs/adapters/gymnax.py": [
+        ("split(outcome.final_observation)", "split(outcome.observation)", ONLINE),
+        ("terminated &= _flag(later().terminated)", "pass", "test_stray_environments.py -k successor"),
+    ],
     "algorithms/base.py": [
         ("jnp.where(step.terminated, 0.0", "jnp.where(step.truncated, 0.0", ONLINE),
         ("jnp.where(step.terminated, 0.0", "jnp.where(step.ended, 0.0", ONLINE),
-        ("jax.tree.map(jnp.negative, direction)", "direction", "test_contract.py"),
+        ("jax.tree.map(jnp.negative, ascent)", "ascent", ONLINE),
     ],
     "algorithms/actor_critic.py": [
         ("jnp.where(step.time == 0, 0.0, self.discount)", "self.discount", ONLINE),
         ("jnp.where(step.time == 0, 0.0", "jnp.where(step.ended, 0.0", ONLINE),
         ("gamma * self.trace_decay", "self.trace_decay", ONLINE),
         ("self.discount**step.time", "self.discount ** (step.time + 1)", ONLINE),
-        ("step.next_observation, step.next_action", "step.next_observation, step.action", ONLINE),
+        ("next_value[step.next_action]", "next_value[step.action]", ONLINE),
     ],
     "algorithms/trajectories.py": [
         ("jnp.where(trajectory.ended, 0.0", "jnp.where(trajectory.terminated, 0.0", ROLLOUTS),
-        ("trajectory.truncated.at[-1]", "trajectory.terminated.at[-1]", ROLLOUTS),
     ],
-    "models/layers.py": [("jnp.where(now[1], 0.0, memory)", "memory", "test_runs.py -k memory")],
+    "models/layers.py": [("jnp.where(now[1], cleared, memory)", "memory", "test_runs.py -k memory")],
     "algorithms/ppo.py": [
         ("advantages + values,", "advantages,", ROLLOUTS),
-        ("_LARGEST_RATIO = 3.0", "_LARGEST_RATIO = 1e9", ROLLOUTS),
+        ("jnp.maximum(3.0,", "jnp.maximum(1e9,", ROLLOUTS),
     ],
     "algorithms/reinforce.py": [("padded * actor.mean()", "actor.mean()", REINFORCE)],
-    "training/batch.py": [
-        ("count / self._share * self.plan.num_envs", "count", ONLINE),
-        ("rows[last - count :]", "rows[last:count]", ONLINE),
+    "training/batch.py": [(" / self.shards.share * self.plan.num_envs", "", ONLINE)],
+    "models/agent.py": [
+        (") * self.reward_scale", ")", "test_exact_answers.py -k units"),
+        ("trajectory.truncated.at[-1]", "trajectory.terminated.at[-1]", ROLLOUTS),
     ],
-    "models/agent.py": [(") * self.reward_scale", ")", "test_exact_answers.py -k units")],
 }
+
+
+def mutated(path, right, wrong):
+    source = (ROOT / "ac_jax" / path).read_text()
+    assert source.count(right) == 1, f"{right!r} must occur once in {path}"
+    return source.replace(right, wrong)
 
 
 def caught(path, right, wrong, tests):
     with tempfile.TemporaryDirectory() as copy:
         for folder in ("ac_jax", "tests"):
             shutil.copytree(ROOT / folder, Path(copy, folder))
-        source = Path(copy, "ac_jax", path)
-        assert source.read_text().count(right) == 1, f"{right!r} must occur once in {path}"
-        source.write_text(source.read_text().replace(right, wrong))
-        done = finish(start_python("-m", "pytest", "-xq", *f"tests/{tests}".split(), cwd=copy))
+        Path(copy, "ac_jax", path).write_text(mutated(path, right, wrong))
+        done = finish(start_python("-m", "pytest", "-xq", "-n0", *f"tests/{tests}".split(), cwd=copy))
     verdict = done.returncode == 1 and "AssertionError" in done.stdout
     print("caught  " if verdict else "SURVIVED", f"{path}: {right} → {wrong}", flush=True)
     return verdict

@@ -47,7 +47,7 @@ def trained(method, task, steps):
 def test_actor_critic(fields, task):
     method, updates = ac.ActorCritic(**STEPS | fields), 60 if task.get("num_envs", 1) < 100 else 8
     result, learned = trained(method, task, updates)
-    logs, last_actions = log_of(result), result.state.walkers.action
+    logs, last_actions = log_of(result), result.state.episodes.action
     if last_actions is not None:
         logs = [
             np.vstack([log, [0, action, 0, 0, 0, 0]]) for log, action in zip(logs, last_actions, strict=True)

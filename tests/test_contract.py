@@ -10,6 +10,7 @@ import pytest
 import ac_jax as ac
 from tests.environments import match
 from tests.helpers import KEY, assert_close, keys, same_bits
+from tests.replay_method import Replay
 
 
 class OwnModule(nn.Module):
@@ -20,6 +21,7 @@ class OwnModule(nn.Module):
 
 
 ALGORITHMS = {
+    "replay": Replay(),
     "one_step": ac.ActorCritic(),
     "traces": ac.ActorCritic(trace_decay=0.5, optimizer="stream", actor_step=0.01, critic_step=0.01),
     "reinforce": ac.Reinforce(),
@@ -43,7 +45,7 @@ def refusal(algorithm, model, observations, actions):
     """The name that the error must give, or None if the combination works."""
     if observations not in READS.get(model, OBSERVATIONS):
         return type(MODELS[model]).__name__
-    return "Recurrent" if model == "recurrent" and algorithm in ("one_step", "traces") else None
+    return "Recurrent" if model == "recurrent" and algorithm in ("one_step", "traces", "replay") else None
 
 
 def covering_every_pair(combinations):
@@ -74,7 +76,7 @@ def config_for(algorithm, model, observations, actions):
 
 @pytest.mark.parametrize(
     "row",
-    [pytest.param(row, marks=[pytest.mark.slow] * (i % 5 > 0)) for i, row in enumerate(WORKING)],
+    [pytest.param(row, marks=[pytest.mark.slow] * (i % 9 > 0)) for i, row in enumerate(WORKING)],
     ids="-".join,
 )
 def test_contract(row, compilations, tmp_path):
@@ -103,7 +105,7 @@ def test_contract(row, compilations, tmp_path):
     )
 
     ac.save(tmp_path, result)
-    loaded = ac.load(tmp_path, env=config.env, model=config.model)
+    loaded = ac.load(tmp_path, env=config.env, model=config.model, algorithm=config.algorithm)
     assert same_bits((loaded.state, loaded.metrics), (result.state, result.metrics))
     observation = config.env.reset(KEY)[0]
     action = loaded.agent.step(loaded.agent.initial_memory(), observation, KEY)[1]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from ac_jax import core
-from ac_jax.core.lockstep import largest
-from ac_jax.core.random import fast_key, permutation
-from ac_jax.models.matmul import matmul
+from ac_jax.backend.keys import fast_key, permutation
+from ac_jax.backend.loops import largest
+from ac_jax.backend.tuning import matmul
 from tests.helpers import KEY, assert_close, keys
 
 seeds = st.integers(0, 2**31)

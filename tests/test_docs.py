@@ -1,10 +1,12 @@
 """Every code sample runs, as do the notebooks and the benchmarks."""
 
+import inspect
 import re
 import shlex
 
 import pytest
 
+import ac_jax as ac
 from tests.helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,3 +51,10 @@ def test_notebooks_run_and_are_stored_with_their_pictures(path, tmp_path):
 )
 def test_the_benchmarks_run(parts):
     assert run_python("-m", "benchmarks", "--quick", *parts.split()).count("| --- |") >= len(parts.split())
+
+
+def test_the_box_in_the_docs_is_the_code_in_its_order():
+    table = (ROOT / "docs" / "methods.md").read_text().split("| The book | The code |")[1].split("\n\n")[0]
+    source, lines = inspect.getsource(ac.ActorCritic.one_step), re.findall("`(.*)`", table)
+    places = [source.index(line) for line in lines]
+    assert len(places) == 6 and places == sorted(places)

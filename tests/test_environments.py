@@ -9,9 +9,9 @@ from gymnax.wrappers import FlattenObservationWrapper
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
 
 import ac_jax as ac
-from ac_jax.core.random import fast_key
+from ac_jax.backend.keys import fast_key
 from ac_jax.envs import spaces
-from ac_jax.envs.task import Task
+from ac_jax.envs.adapters import adapted
 from tests import oracles
 from tests.environments import Changed, match
 from tests.helpers import KEY, assert_close, same_bits, with_weights
@@ -30,7 +30,7 @@ def walk(task, actions):
 
 def test_the_pendulum_follows_the_course_s_equations():
     actions = np.tile(np.repeat([0, 2], 30), 10)
-    transitions, _ = walk(Task.create("PendulumSwingUp-v0"), actions)
+    transitions, _ = walk(adapted("PendulumSwingUp-v0"), actions)
     angle, speed = -np.pi, 0.0
     for action, reward, observed in zip(
         actions, transitions.reward, transitions.next_observation[0], strict=True
@@ -40,14 +40,14 @@ def test_the_pendulum_follows_the_course_s_equations():
         assert_close((observed, reward), (np.array([angle, speed]), -abs(angle)))
         angle, speed = observed.tolist()  # the dynamics are chaotic
     assert not (transitions.terminated | transitions.truncated).any()
-    fast, _ = Task.create("PendulumSwingUp-v0").step(fast_key(KEY), jnp.array([1.0, 6.2]), 2)
+    fast, _ = adapted("PendulumSwingUp-v0").step(fast_key(KEY), jnp.array([1.0, 6.2]), 2)
     assert_close((fast.next_observation[0], fast.reward), (np.array([-np.pi, 0]), -np.pi))
     assert not fast.terminated
 
 
 def test_tile_coding_shares_tiles_exactly_where_the_course_s_does():
     plan = ac.preset("PendulumSwingUp-v0").plan()
-    model, space = plan.model.adapted_to(plan.task), plan.task.interface.observations
+    model, space = plan.model.adapted_to(plan.environment), plan.environment.observations
     points = np.random.default_rng(0).uniform([-np.pi, -2 * np.pi], [np.pi, 2 * np.pi], (300, 2))
     ours = np.asarray(jax.vmap(lambda x: model.active_features(space, [x]))(points))
     theirs = np.array([oracles.course_tiles(*point) for point in points])
@@ -81,7 +81,7 @@ def test_the_corridor_has_the_book_s_values(right):
     ],
 )
 def test_what_the_first_ending_means(env, time_limit, length, terminated):
-    transitions, observations = walk(Task.create(env, None, time_limit), np.ones(length, np.int32))
+    transitions, observations = walk(adapted(env, None, time_limit), np.ones(length, np.int32))
     assert not (transitions.terminated | transitions.truncated)[:-1].any()
     assert (transitions.terminated[-1], transitions.truncated[-1]) == (terminated, not terminated)
     assert transitions.reward.dtype == np.float32
@@ -89,7 +89,7 @@ def test_what_the_first_ending_means(env, time_limit, length, terminated):
 
 
 def test_no_time_limit_lifts_gymnax_s():
-    transitions, _ = walk(Task.create("Pendulum-v1", None, "none"), np.zeros((300, 1), np.float32))
+    transitions, _ = walk(adapted("Pendulum-v1", None, "none"), np.zeros((300, 1), np.float32))
     assert not transitions.truncated.any()
 
 
@@ -102,9 +102,7 @@ def test_five_value_environments_train_like_six_value_ones():
     for time_limit, message in ((None, "five-value"), ("bootstrap", "final_observation")):
         with pytest.raises(ac.ConfigError, match=message):
             ac.Config(bare, time_limit=time_limit)
-    transitions, _ = walk(
-        Task.create(LegacyStepAPIWrapper(match()), None, "bootstrap"), np.zeros(4, np.int32)
-    )
+    transitions, _ = walk(adapted(LegacyStepAPIWrapper(match()), None, "bootstrap"), np.zeros(4, np.int32))
     assert transitions.truncated.tolist() == [False, False, False, True]
 
 

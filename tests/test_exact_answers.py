@@ -98,7 +98,7 @@ def test_credit_does_not_cross_a_time_limit(method):
     runs = train_many(
         markov(np.eye(2), [1, 0], [0.5, 0.5], limit=5, logged=10, algorithm=method, total_steps=10), 16
     )
-    visited = np.asarray(runs.state.walkers.position.state["log"])[:, 0, :, 0]
+    visited = np.asarray(runs.state.episodes.position.state["log"])[:, 0, :, 0]
     values = np.asarray(runs.agent.params.critic)[(visited[:, 0] == 1) & (visited[:, 5] == 0), :, 0]
     assert len(values) and (values[:, 0] > 0).all() and (values[:, 1] == 0).all()
 

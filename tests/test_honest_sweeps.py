@@ -58,6 +58,12 @@ def test_a_field_whose_values_all_give_the_same_runs_is_named():
     assert notes == ("algorithm.max_gradient_norm had no effect: its values gave identical runs",)
 
 
+def test_a_loaded_study_keeps_its_grid_over_what_is_handed_in(tmp_path):
+    ac.sweep(tiny(), KEY, seeds=1, grid={"algorithm.gamma": [0.5, 0.9]}, directory=tmp_path)
+    study = ac.load_study(tmp_path, env=COIN, algorithm=ac.ActorCritic())
+    assert [config.algorithm.gamma for config in study.configs] == [0.5, 0.9]
+
+
 def test_evaluations_that_never_ended_are_counted_and_never_win():
     env = Toy(is_truncated=lambda state, params: jnp.asarray(state.time >= params.unit))
     study = ac.sweep(tiny(env), KEY, seeds=1, grid={"env_params.unit": [1e9, 3.0]}, episodes=1)

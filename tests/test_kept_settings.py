@@ -39,6 +39,12 @@ def test_changes_to_env_params_add_up_at_any_depth():
     assert config.replace(env_params=None).env_params is None
 
 
+def test_another_environment_keeps_its_own_defaults_but_for_what_was_changed(tmp_path):
+    assert tiny(COIN, {"prize": 2.0}).replace(env=with_defaults(unit=5.0)).env_params == ToyParams(5.0, 2.0)
+    ac.save_config(tmp_path / "c.toml", tiny("CartPole-v1", {"max_steps_in_episode": 9}))
+    assert ac.load_config(tmp_path / "c.toml", env=COIN).env_params == ToyParams(max_steps_in_episode=9)
+
+
 def test_another_kind_keeps_what_was_set_and_takes_its_own_defaults(tmp_path):
     config = tiny(algorithm=ac.A2C(gamma=0.5, anneal=False), model=ac.MLP((8,), "elu"))
     swept = configured(config, {"algorithm": "PPO", "model": "Recurrent"})
@@ -57,6 +63,8 @@ def test_another_kind_keeps_what_was_set_and_takes_its_own_defaults(tmp_path):
         ("extra", None, np.eye(2, dtype=np.float32)),
         ("extra", None, 2.5),
         ("extra", 1.0, None),
+        ("extra", (np.zeros(2), np.zeros(1)), (np.ones(2), np.ones(1))),
+        ("extra", {0: 1.0}, {0: 1.0}),
         ("extra", Weather(), Weather(wind=2.0)),
         ("fixed", ((1, 2),), ((3, 4), (5, 6))),
         ("fixed", Mood.CALM, Mood.WILD),
@@ -83,12 +91,12 @@ def test_a_param_that_no_file_can_hold_is_asked_for_by_name(tmp_path):
 
 def test_an_environment_that_needs_its_limit_as_a_float_takes_params():
     config = ac.Config("BernoulliBandit-misc", {"reward_prob": 0.3, "max_steps_in_episode": 7})
-    assert config.task().longest_episode == 7
+    assert config.plan().environment.longest_episode == 7
 
 
 class Taxed(Toy):
-    def __init__(self, tax):
-        self.tax = tax
+    def __init__(self, tax, walls=(1,)):
+        self.tax, self.walls = tax, list(walls)
 
     def pay(self, state, action, params):
         return params.prize - self.tax
@@ -104,6 +112,8 @@ def test_a_directory_knows_the_defaults_and_arguments_that_it_ran_with(tmp_path)
     others = {
         "prize is 1.0 there and 2.0": config(richer),
         "tax is 0.5 there": config(Taxed(0.1)),
+        "walls": config(Taxed(0.5, [2])),
+        "scale_rewards": config(env).replace(scale_rewards=False),
         "decay": config(env, 0.5),
     }
     for message, other in others.items():
@@ -116,6 +126,7 @@ def test_what_is_handed_to_load_takes_the_place_of_what_is_stored(tmp_path):
     loaded = ac.load_config(tmp_path / "c.toml", env=COIN, model=ac.MLP((3,)), optimizer=optax.rmsprop)
     assert (loaded.env, loaded.model) == (COIN, ac.MLP((3,)))
     assert (loaded.algorithm.optimizer, loaded.algorithm.gamma) == (optax.rmsprop, 0.5)
+    assert ac.load_config(tmp_path / "c.toml", algorithm=ac.A2C(gamma=0.7)).algorithm == ac.A2C(gamma=0.7)
     ac.save(tmp_path / "run", ac.train(tiny(STEADY), KEY))
     result = ac.load(tmp_path / "run", env=Taxed(3.0))
     assert mean_return(result.config, result.agent) == -8

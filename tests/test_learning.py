@@ -44,6 +44,7 @@ def test_access_control_earns_2_70_over_the_last_tenth(name):
     assert ac.train(ac.preset("AccessControl-v0", name), KEY).metrics["reward"][-10:].mean() > 2.70
 
 
+@pytest.mark.slow
 def test_reinforce_on_the_short_corridor_and_the_baseline_gets_there_sooner():
     """Figures 13.1 and 13.2. The step without a baseline is the best of the book's three."""
     config, episodes_needed = ac.preset("ShortCorridor-v0", "reinforce"), []
@@ -58,6 +59,7 @@ def test_reinforce_on_the_short_corridor_and_the_baseline_gets_there_sooner():
     assert episodes_needed[0] < episodes_needed[1] < 1000
 
 
+@pytest.mark.slow
 def test_recurrent_solves_memory_chain_where_an_mlp_cannot():
     config = ac.preset("MemoryChain-bsuite", "ppo")
     scores = ac.sweep(

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import ac_jax as ac
-from ac_jax.backend import memory, programs
-from ac_jax.sweeps import turns
+from ac_jax.backend import memory, programs, stacks
 from tests.helpers import KEY, run_python
 from tests.toys import tiny
 
@@ -46,15 +45,16 @@ print(round(memory.host_bytes() / 2**30, 1))
 
 
 def test_a_long_sweep_of_a_table_comes_back_to_python_for_ctrl_c(monkeypatch):
-    def interrupt(self):
+    def interrupt(length):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(turns.Pacer, "agree", interrupt)  # called between two slices
+    monkeypatch.setattr(stacks, "agreed", interrupt)  # called between two slices
     with pytest.raises(KeyboardInterrupt):
         ac.sweep(tiny("AccessControl-v0", model=ac.Tabular(), total_steps=8 * 10**9), KEY, seeds=2)
 
 
 @linux_only
+@pytest.mark.slow
 def test_programs_past_the_bound_give_their_memory_maps_back():
     def maps():
         gc.collect()

@@ -10,8 +10,8 @@ import optax
 import pytest
 
 import ac_jax as ac
+from ac_jax.backend.placement import Work
 from ac_jax.storage import checkpoints, files
-from ac_jax.sweeps import batches
 from tests.helpers import KEY, assert_close, finish, same_bits, start_python
 from tests.toys import COIN, Toy, tiny
 
@@ -149,6 +149,6 @@ def test_typed_keys_and_small_floats_in_a_state_survive(num_envs, tmp_path, monk
         jax.tree.map(lambda a, b: a.dtype == b.dtype and (a == b).all(), loaded.state, trained.state)
     )
     if num_envs == 4:
-        monkeypatch.setattr(batches, "training_lanes", lambda plan: 1)
+        monkeypatch.setattr(Work, "runs_per_device", lambda work: 1)
         study = ac.sweep(config, KEY, seeds=3)  # which take turns
         assert_close(study.agent(0, 2).params, ac.train(config, study.keys[2]).agent.params)

@@ -8,16 +8,18 @@ import pytest
 
 import ac_jax as ac
 from ac_jax.algorithms import trajectories
-from ac_jax.core.random import fast_key
-from ac_jax.sweeps.batches import training_lanes
-from ac_jax.training import loop, metrics, placement
-from ac_jax.training.rollout import roll_out
+from ac_jax.backend import placement
+from ac_jax.backend.keys import fast_key
+from ac_jax.backend.shards import Shards
+from ac_jax.training import loop, metrics
+from ac_jax.training.acting import roll_out
 from tests.environments import Changed, Echo, match, seek
 from tests.helpers import (
     KEY,
     TEXTBOOK,
     assert_close,
     finish,
+    forget_programs,
     keys,
     run_python,
     same_bits,
@@ -65,13 +67,13 @@ def test_watching_never_changes_what_is_learned(config, tmp_path, capsys):
 def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
     config = SMALL.replace(num_envs=513, total_steps=5130)
     direct = ac.train(config, jax.random.key(7))
-    assert placement.shard_count(config.plan()) == 2
+    assert config.plan().work.shards().devices == 2
     assert same_bits(ac.train(config, jax.random.PRNGKey(7)), direct)
     assert_close(jax.jit(lambda: ac.train(config, KEY))().agent, direct.agent)
     assert_close(
         jax.tree.map(lambda x: x[1], train_many(config, 2).agent), ac.train(config, keys(2)[1]).agent
     )
-    monkeypatch.setattr(placement, "shard_count", lambda plan: 1)
+    monkeypatch.setattr(placement.Work, "shards", lambda work: Shards(work.rows))
     assert_close(ac.train(config, KEY).agent, direct.agent)
 
 
@@ -80,49 +82,38 @@ def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
     [(ac.MLP((8,)), 32, 65), (ac.MLP((8,)), 6, 512), (ac.Recurrent((8,), memory_size=4), 32, 64)],
     ids=["a spare environment", "dealt in pairs", "recurrent"],
 )
+@pytest.mark.slow
 def test_ppo_s_minibatches_are_the_same_on_two_devices_as_in_a_sweep(model, rollout_steps, num_envs):
     method = ac.PPO(rollout_steps=rollout_steps, epochs=2, optimizer="sgd", actor_step=0.3, critic_step=0.3)
     steps = 2 * rollout_steps * num_envs
     config = SMALL.replace(algorithm=method, model=model, num_envs=num_envs, total_steps=steps)
-    assert placement.shard_count(config.plan()) == 2
+    assert config.plan().work.shards().devices == 2
     study = ac.sweep(config, KEY, seeds=1)
     assert_close(ac.train(config, study.keys[0]).agent.params, study.agent(0, 0).params)
 
 
-class InSmallChunks(ac.MLP):
-    chunk_steps = 3
-
-
-@pytest.mark.parametrize(
-    "method", [ac.A2C(rollout_steps=3), ac.PPO(rollout_steps=4, minibatches=2), ac.Reinforce()]
-)
-def test_chunks_change_only_the_rounding(method):
-    method = method.replace(optimizer="sgd", actor_step=0.3, critic_step=0.3)
-    config = ac.Config(match(), algorithm=method, model=ac.MLP((8,)), num_envs=13, total_steps=160)
-    whole, chunked = (ac.train(config.replace(model=model((8,))), KEY) for model in (ac.MLP, InSmallChunks))
-    assert_close((chunked.agent.params, chunked.metrics), (whole.agent.params, whole.metrics))
-
-
-def test_a_large_network_is_split_with_fewer_environments_and_gets_fewer_lanes():
+def test_a_large_network_is_split_with_fewer_environments_and_gets_fewer_per_device():
     small, large = (SMALL.replace(model=ac.MLP((width, width)), num_envs=100).plan() for width in (64, 512))
-    assert (placement.shard_count(small), placement.shard_count(large)) == (1, 2)
-    assert [training_lanes(plan.replace(num_envs=16)) for plan in (small, large)] == [8, 1]
+    assert (small.work.shards().devices, large.work.shards().devices) == (1, 2)
+    assert [plan.replace(num_envs=16).work.runs_per_device() for plan in (small, large)] == [8, 1]
 
 
+@pytest.mark.slow
 def test_a_lone_device_learns_the_same_with_its_own_kernels(tmp_path):
     script = f"""
 import ac_jax as ac
-from tests.test_runs import KEY, WIDE, placement
-assert placement.kernels(WIDE.plan()).large
+from tests.test_runs import KEY, WIDE
+assert WIDE.plan().work.kernels().large
 ac.save({str(tmp_path / "lone")!r}, ac.train(WIDE, KEY))
 """
     lone = start_python("-c", script)
-    assert not placement.kernels(WIDE.plan()).large
+    assert not WIDE.plan().work.kernels().large
     here, done = ac.train(WIDE, KEY), finish(lone)
     assert done.returncode == 0, done.stderr
     assert_close(ac.load(tmp_path / "lone").agent.params, here.agent.params)
 
 
+@pytest.mark.slow
 def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
     config = SMALL.replace(num_envs=4, total_steps=40)
     alone = jax.tree.map(lambda *x: np.stack(x), *(ac.train(config, key).agent for key in keys(3)))
@@ -133,7 +124,7 @@ def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
 
 def test_no_two_environments_of_two_seeds_share_a_stream():
     config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=512, total_steps=5120)
-    logs = [ac.train(config, jax.random.key(seed)).state.walkers.position.state["log"] for seed in (0, 1)]
+    logs = [ac.train(config, jax.random.key(seed)).state.episodes.position.state["log"] for seed in (0, 1)]
     features = np.concatenate(logs)[:, :10, :2].reshape(-1, 2)
     assert len(np.unique(features, axis=0)) == len(features)
 
@@ -180,7 +171,7 @@ def test_sums_keep_growing_past_float32_s_precision():
     window = jax.lax.fori_loop(
         0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10)), window
     )
-    assert metrics.summarize(np.asarray(window)[None], False, 2**26)["steps"][0] == 2**25 + 1001
+    assert metrics.summarize(np.asarray(window)[None], (), 2**26)["steps"][0] == 2**25 + 1001
 
 
 def test_classes_with_equal_fields_do_not_share_a_jit_cache_entry():
@@ -241,8 +232,9 @@ def test_memory_is_cleared_before_an_episode_s_first_action_in_rollout_and_updat
         state = loop.initial_state(plan, KEY)
         agent = state.learner.agent
         agent = agent.replace(params=jax.tree.map(lambda weights: 3 * weights + 0.1, agent.params))
-        walker = jax.tree.map(lambda x: x[0], state.walkers)
-        _, (steps, _) = roll_out(plan, agent, roll_out(plan, agent, walker, fast_key(KEY))[0], fast_key(KEY))
+        episode, learner = jax.tree.map(lambda x: x[0], state.episodes), state.learner._replace(agent=agent)
+        for _ in range(2):
+            episode, (steps, _) = roll_out(plan, learner, episode, fast_key(KEY))
         replayed = jax.vmap(lambda policy, action: policy.log_prob(action))
         stored = jax.vmap(lambda o, m: agent.critic(agent.params.critic, o, m)[0])(
             steps.observation, steps.memory.critic
@@ -278,12 +270,12 @@ def test_the_agent_takes_one_observation_or_a_batch_and_nothing_else():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_train_lowers_for_accelerators_with_the_cpu_tuning_off(platform, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
+    forget_programs()
     config = SMALL.replace(algorithm=ac.PPO(), num_envs=512)
     exported = jax.export.export(jax.jit(lambda key: ac.train(config, key).metrics), platforms=[platform])(
         KEY
     )
-    jax.clear_caches()
+    forget_programs()
     assert "4096x8xf32" in exported.mlir_module(), "a whole minibatch at once, on one device"
 
 
@@ -312,7 +304,7 @@ def test_a_sweep_s_slices_change_nothing(method, monkeypatch):
     config = SMALL.replace(algorithm=method, num_envs=2, total_steps=8000)
     whole = ac.sweep(config, KEY, seeds=4)
     monkeypatch.setattr(placement, "_PASSES_PER_CALL", 300)
-    assert placement.ticks_per_call(config.plan()) * config.plan().tick_steps <= 1000
+    assert config.plan().work.iterations_per_call() * config.plan().update_steps <= 1000
     sliced = ac.sweep(config, KEY, seeds=4)
     assert same_bits((sliced.agent(0, 3), sliced.metrics), (whole.agent(0, 3), whole.metrics))
 

@@ -99,6 +99,7 @@ def test_a_second_process_is_turned_away(tmp_path):
     assert second.returncode == 1 and "in use by another process" in second.stderr and not contents(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_loses_nothing(tmp_path, whole):
     """A limit on file size fails a write midway, as a full disk does."""
     interrupt(tmp_path)

@@ -11,7 +11,7 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper, LogWrapper, StickyActionWrapper
 
 import ac_jax as ac
-from ac_jax.envs.task import Task
+from ac_jax.envs.adapters import adapted
 from tests.environments import Changed, Markov, match
 from tests.helpers import KEY
 from tests.test_environments import walk
@@ -69,15 +69,16 @@ def cut_at_two(key, observation, state, reward, terminated, truncated, info):
         (lambda: Raw(clock()), 1, 4, False),
         (lambda: Raw(clock(done=lambda state, params: state.time == 3)), 1, 3, True),
         (lambda: Changed(clock(), cut_at_two), 1, 2, False),
+        (lambda: LogWrapper(Changed(clock(), cut_at_two)), 1, 2, False),
         (lambda: clock(done=at_limit), 1, 4, False),
         (lambda: Doubled(clock(done=at_limit)), 2, 4, False),
         (lambda: clock(done=lambda state, params: at_limit(state, params) | (state.time == 4)), 1, 4, True),
     ],
     ids=["stale final", "final after reset", "no reset", "no reset on termination", "a wrapper's own limit",
-         "limit in done", "both", "a true ending at the limit"],
+         "and logged", "limit in done", "both", "a true ending at the limit"],
 )  # fmt: skip
 def test_each_step_has_its_true_successor_and_kind_of_ending(env, unit, length, terminates):
-    transitions, observations = walk(Task.create(env()), np.zeros(2 * length, np.int32))
+    transitions, observations = walk(adapted(env()), np.zeros(2 * length, np.int32))
     times = np.tile(np.arange(1, length + 1), 2)
     assert transitions.next_observation[0].ravel().tolist() == (unit * times).tolist()
     assert observations.ravel().tolist() == (unit * (times % length)).tolist()
@@ -89,7 +90,7 @@ def test_a_five_value_step_that_does_not_reset():
     env = Changed(
         Raw(clock()), lambda key, obs, state, reward, end, cut, info: (obs, state, reward, end | cut, {})
     )
-    assert walk(Task.create(env, None, "terminal"), np.zeros(6, np.int32))[1].ravel().tolist() == [
+    assert walk(adapted(env, None, "terminal"), np.zeros(6, np.int32))[1].ravel().tolist() == [
         1,
         2,
         3,
@@ -97,6 +98,25 @@ def test_a_five_value_step_that_does_not_reset():
         1,
         2,
     ]
+
+
+class Twice(Doubled):
+    """Changes the observation's shape."""
+
+    def reset(self, key, params):
+        observation, state = self._env.reset(key, params)
+        return jnp.tile(observation, 2), state
+
+    def step(self, key, state, action, params):
+        observation, *rest = self._env.step(key, state, action, params)
+        return jnp.tile(observation, 2), *rest
+
+
+def test_a_stale_final_observation_of_another_shape():
+    transitions, _ = walk(adapted(Twice(clock())), np.zeros(5, np.int32))
+    assert transitions.next_observation[0].tolist() == [[time, time] for time in (1, 2, 3, 4, 1)]
+    with pytest.raises(ac.ConfigError, match="lacks the observation's shape"):
+        adapted(Twice(clock(is_truncated=lambda state, params: state.time >= 3)))
 
 
 def test_a_stale_final_observation_that_cannot_be_mended_is_an_error():
@@ -116,7 +136,7 @@ def test_a_stale_final_observation_that_cannot_be_mended_is_an_error():
     ],
 )
 def test_environments_that_keep_the_contract_are_left_alone(wrapper):
-    found = Task.create(wrapper(ac.make("Breakout-MinAtar")), None, "bootstrap").interface
+    found = adapted(wrapper(ac.make("Breakout-MinAtar")), None, "bootstrap").interface
     assert not (found.never_resets or found.limit_terminates or found.doubtful_final)
 
 
@@ -196,6 +216,8 @@ ENVIRONMENT_MISTAKES = {
     r"observation is an array of shape \(2,\) after reset": lambda: changed(
         lambda obs, *rest: (obs[:1], *rest)
     ),
+    "Toy.reset failed.*traced": lambda: Toy(reset=lambda key, params: params.unit > 0 or None),
+    "Toy.action_space failed": lambda: Toy(actions=lambda params: gymnasium.Box(-params.unit, params.unit)),
     "not a method": ParamsByMethod,
     "is empty": lambda: Toy(actions=spaces.Discrete(0)),
 }

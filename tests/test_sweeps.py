@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ac_jax as ac
-from ac_jax.sweeps import batches, directory, statistics
+from ac_jax.backend import stacks
+from ac_jax.backend.placement import Work
+from ac_jax.sweeps import directory, statistics
 from ac_jax.sweeps.scores import mean_reward
-from ac_jax.training import placement
 from tests.environments import match
 from tests.helpers import KEY, assert_close, finish, same_bits, start_python
 
@@ -40,19 +41,19 @@ def test_any_run_can_be_repeated_alone(study):
 
 
 def test_keys_depend_on_neither_batches_nor_the_number_of_seeds(study, monkeypatch, compilations):
-    monkeypatch.setattr(batches, "training_lanes", lambda plan: 1)
+    monkeypatch.setattr(Work, "runs_per_device", lambda work: 1)
     assert_close(ac.sweep(BASE, KEY, seeds=3, grid=GRID).metrics["reward"], study.metrics["reward"][:, :3])
     assert sum("_each_run" in str(entry) for entry in compilations) == PROGRAMS
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "lanes", "sizes"), [(ac.ActorCritic(), 1, [2, 2, 2, 3]), (ac.Reinforce(), 2, [4, 5])]
+    ("algorithm", "per_device", "sizes"), [(ac.ActorCritic(), 1, [2, 2, 2, 3]), (ac.Reinforce(), 2, [4, 5])]
 )
 def test_runs_that_take_turns_end_as_they_would_alone(
-    algorithm, lanes, sizes, monkeypatch, compilations, tmp_path
+    algorithm, per_device, sizes, monkeypatch, compilations, tmp_path
 ):
-    monkeypatch.setattr(batches, "training_lanes", lambda plan: lanes)
-    monkeypatch.setattr(placement, "ticks_per_call", lambda plan: 37)
+    monkeypatch.setattr(Work, "runs_per_device", lambda work: per_device)
+    monkeypatch.setattr(Work, "iterations_per_call", lambda work: 3)
     config, grid = (
         BASE.replace(algorithm=algorithm, total_steps=404),
         {"algorithm.actor_step": [0.3, 0.1, 0.01]},
@@ -67,14 +68,18 @@ def test_runs_that_take_turns_end_as_they_would_alone(
 
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
-def test_batches_hold_every_run_once_and_waste_less_than_one_team(count, most_lanes, devices):
+def test_batches_hold_every_run_once_and_waste_less_than_one_device_s(count, most_per_device, devices):
     runs = np.argwhere(np.ones((1, count)))
     with mock.patch("jax.device_count", lambda: devices):
-        cut = list(batches.cut({0: BASE.plan()}, runs, most_lanes, take_turns=True))
-    (lanes,) = {batch.lanes for batch in cut}
-    assert lanes <= most_lanes and np.array_equal(np.concatenate([batch.runs for batch in cut]), runs)
-    assert all(devices * lanes <= len(batch.padded) <= (2 * devices - 1) * lanes for batch in cut)
-    assert sum(len(batch.padded) for batch in cut) == max(count + -count % lanes, devices * lanes)
+        cut = list(
+            stacks.cut({0: BASE.plan()}, runs, most_per_device, BASE.plan().work.kernels, take_turns=True)
+        )
+    (per_device,) = {batch.per_device for batch in cut}
+    assert per_device <= most_per_device and np.array_equal(
+        np.concatenate([batch.runs for batch in cut]), runs
+    )
+    assert all(devices * per_device <= len(batch.padded) <= (2 * devices - 1) * per_device for batch in cut)
+    assert sum(len(batch.padded) for batch in cut) == max(count + -count % per_device, devices * per_device)
 
 
 def test_static_fields_compile_once_a_group(compilations):
@@ -117,7 +122,7 @@ def test_random_search_is_seeded_and_log_uniform():
 
 
 def test_an_interrupted_sweep_goes_on_and_a_study_loads_without_training(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "training_lanes", lambda plan: 3)
+    monkeypatch.setattr(Work, "runs_per_device", lambda work: 3)
     whole = ac.sweep(BASE, KEY, seeds=5, grid=GRID, directory=tmp_path)
     first, damaged, *_, lost = sorted(tmp_path.glob("batch-*"))
     written = first.stat().st_mtime_ns
@@ -131,7 +136,7 @@ def test_an_interrupted_sweep_goes_on_and_a_study_loads_without_training(study, 
     assert first.stat().st_mtime_ns == written
     with pytest.raises(ac.StorageError, match="seeds is 5 there and 6 here"):
         ac.sweep(BASE, KEY, seeds=6, grid=GRID, directory=tmp_path)
-    monkeypatch.delattr(batches, "training_lanes")
+    monkeypatch.delattr(Work, "runs_per_device")
     loaded = ac.load_study(tmp_path, env=match())
     assert same_bits((loaded.metrics, loaded.agent(3, 2)), (resumed.metrics, resumed.agent(3, 2)))
     assert loaded.summary() == resumed.summary()
@@ -185,6 +190,7 @@ def test_the_interval_covers_the_truth_about_95_percent_of_the_time(distribution
     assert 0.93 <= np.mean([low <= truth <= high for _, low, high in estimates]) <= 0.975
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_sweep(study, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
@@ -192,9 +198,9 @@ def test_two_processes_share_a_sweep(study, tmp_path):
 import sys, jax, numpy as np
 jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), coordinator_bind_address={address!r})
 import ac_jax as ac
-from tests.test_sweeps import BASE, GRID, KEY
+from tests.test_sweeps import BASE, GRID, KEY, Work
 assert jax.device_count() == 2 * jax.local_device_count()
-ac.sweeps.batches.training_lanes = lambda plan: 2  # so that the last runs take turns
+Work.runs_per_device = lambda work: 2  # so that the last runs take turns
 study = ac.sweep(BASE, KEY, seeds=5, grid=GRID, directory={str(tmp_path / "study")!r})
 np.savez({str(tmp_path)!r} + "/" + sys.argv[1], reward=study.metrics["reward"], scores=study.scores())
 """

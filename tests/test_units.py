@@ -81,7 +81,7 @@ def test_long_episodes_and_wide_batches_sum_exactly():
 class LargestReward(Algorithm):
     """Keeps the largest scaled reward in the critic's one weight."""
 
-    splits_over_devices = True
+    combines_through_batch = True
 
     def update(self, learner, rollout, batch):
         params = learner.agent.params

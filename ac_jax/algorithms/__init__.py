@@ -1,12 +1,14 @@
-"""One short file per method. None knows about scans over time, devices or logs."""
+"""One short file for each method, which reads like its box."""
 
 from ac_jax.algorithms.a2c import A2C
 from ac_jax.algorithms.actor_critic import ActorCritic
 from ac_jax.algorithms.base import Algorithm, moments
+from ac_jax.algorithms.collection import Episodes, Steps
 from ac_jax.algorithms.interface import Batch, Experience, Learner
 from ac_jax.algorithms.ppo import PPO
 from ac_jax.algorithms.reinforce import Reinforce
 from ac_jax.algorithms.trajectories import RolloutAlgorithm
+from ac_jax.models.base import Head
 
 __all__ = [
     "A2C",
@@ -14,9 +16,12 @@ __all__ = [
     "ActorCritic",
     "Algorithm",
     "Batch",
+    "Episodes",
     "Experience",
+    "Head",
     "Learner",
     "Reinforce",
     "RolloutAlgorithm",
+    "Steps",
     "moments",
 ]

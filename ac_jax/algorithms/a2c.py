@@ -23,7 +23,7 @@ class A2C(trajectories.RolloutAlgorithm):
     entropy: NonNegative = 0.05
 
     network_steps = Pair(4e-3, 1e-2)
-    splits_over_devices = True
+    combines_through_batch = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """θ ← θ + α A ∇ln π(A|S) and w ← w + α A ∇v̂(S), averaged over the rollout."""

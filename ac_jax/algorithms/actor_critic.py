@@ -1,12 +1,4 @@
-"""Online actor-critic: Sutton & Barto, sections 13.5 and 13.6.
-
-δ ← R − R̄ + γ v̂(S′, w) − v̂(S, w)
-R̄ ← R̄ + α δ
-zʷ ← γ λʷ zʷ + ∇v̂(S, w)
-zᶿ ← γ λᶿ zᶿ + I ∇ln π(A|S, θ)
-w ← w + αʷ δ zʷ
-θ ← θ + αᶿ δ zᶿ
-"""
+"""Online actor-critic: the boxes of Sutton & Barto, sections 13.5 and 13.6."""
 
 from functools import partial
 from typing import Any, Literal
@@ -18,10 +10,10 @@ from jax import Array
 from ac_jax import core
 from ac_jax.algorithms.base import Algorithm, moments
 from ac_jax.algorithms.interface import Batch, Experience, Learner
-from ac_jax.envs.task import Task
+from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent, Pair
-from ac_jax.models.base import Model
+from ac_jax.models.base import Head, Model
 from ac_jax.settings import Fraction, NonNegative
 
 
@@ -45,70 +37,83 @@ class ActorCritic(Algorithm):
     entropy: NonNegative = 0.1
 
     network_steps = Pair(6e-4, 3e-3)
-    splits_over_devices = True
+    combines_through_batch = True
+
+    def one_step(self, agent: Agent, params: Pair, step: Experience) -> tuple[Array, Array, Any]:
+        """The one-step box. Each update is written as the objective whose gradient `ascend` follows."""
+        theta, w = params
+        # A ∼ π(·|S, θ). Take action A, observe S′ and R.
+        policy, _ = agent.actor(theta, step.observation)
+        # δ ← R + γ v̂(S′, w) − v̂(S, w)
+        value, next_value = self._values(agent, w, step)
+        delta = self.td_error(agent, step, value, next_value)
+        # w ← w + αʷ δ ∇v̂(S, w)
+        critic = core.critic_objective(value, delta)
+        # θ ← θ + αᶿ I δ ∇ln π(A|S, θ)
+        signal, bonus = self._signal(delta, value), self.entropy * abs(delta)
+        actor = core.actor_objective(policy, step.action, signal, bonus)
+        # I ← γ I, so that I = γᵗ
+        return self._discounting(step) * actor, critic, moments(delta)
+
+    def with_traces(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
+        """The box with eligibility traces, as far as δ and z. They are cleared as an episode begins."""
+        assert self.trace_decay is not None
+        theta, w = agent.params
+        gamma = jnp.where(step.time == 0, 0.0, self.discount)
+        actor_lambda = self.trace_decay if self.actor_trace_decay is None else self.actor_trace_decay
+        # δ ← R + γ v̂(S′, w) − v̂(S, w)
+        values, value_gradient = jax.value_and_grad(lambda w: self._values(agent, w, step), has_aux=True)(w)
+        delta = self.td_error(agent, step, *values)
+        # zʷ ← γ λʷ zʷ + ∇v̂(S, w)
+        critic = core.accumulate_trace(traces.critic, value_gradient, gamma * self.trace_decay)
+        # zᶿ ← γ λᶿ zᶿ + I ∇ln π(A|S, θ)
+        score = core.log_policy_gradient(
+            agent.policy, theta, step.observation, step.action, self.entropy * jnp.sign(delta)
+        )
+        actor = core.accumulate_trace(traces.actor, score, gamma * actor_lambda, self._discounting(step))
+        return delta, Pair(actor, critic)
+
+    def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
+        """One of the two boxes, averaged over the environments, and then R̄ ← R̄ + α δ."""
+        agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
+        if self.trace_decay is None:
+            learner, errors = self.ascend(learner, partial(self.one_step, agent), steps, batch)
+        else:
+            # w ← w + αʷ δ zʷ, and θ ← θ + αᶿ δ zᶿ. The same mean gives those of δ and δ².
+            delta, traces = jax.vmap(partial(self.with_traces, agent))(steps, learner.per_environment)
+            direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
+            learner = self.move(learner._replace(per_environment=traces), direction, batch.remaining())
+        return self.record_errors(learner, errors, batch)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
         """z ← 0, for each environment."""
         learner = super().init(agent, num_envs)
         if self.trace_decay is None:
             return learner
-        return learner._replace(traces=jax.tree.map(lambda w: jnp.zeros((num_envs, *w.shape)), agent.params))
-
-    def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
-        """The box above, averaged over the environments."""
-        agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
-        if self.trace_decay is None:
-            learner, errors = self.ascend(learner, partial(self._one_step, agent), steps, batch)
-        else:
-            delta, traces = jax.vmap(partial(self._trace, agent))(steps, learner.traces)
-            # One mean gives δz, δ and δ².
-            direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
-            learner = self.move(learner._replace(traces=traces), direction, batch.remaining())
-        return self.record_errors(learner, errors, batch)
-
-    def _one_step(self, agent: Agent, params: Pair, step: Experience) -> tuple[Array, Array, Any]:
-        """With λ = 0 the traces are the gradients, so none need be stored."""
-        value = self._value(agent, params.critic, step.observation, step.action)
-        delta = self._delta(agent, step, value)
-        signal = {"td_error": delta, "no_baseline": delta + value, "action_value": value}[self.estimator]
-        policy, _ = agent.actor(params.actor, step.observation)
-        actor = core.actor_objective(policy, step.action, signal, self.entropy * abs(delta))
-        return self._weight(step) * actor, core.critic_objective(value, delta), moments(delta)
-
-    def _trace(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
-        """δ and the new traces. They are cleared as an episode begins, after the last one's final update."""
-        critic = partial(self._value, agent)
-        value, value_gradient = jax.value_and_grad(critic)(agent.params.critic, step.observation, step.action)
-        delta = self._delta(agent, step, value)
-        score = core.log_policy_gradient(
-            lambda params, observation: agent.actor(params, observation)[0],
-            agent.params.actor,
-            step.observation,
-            step.action,
-            entropy=self.entropy * jnp.sign(delta),
-        )
-        assert self.trace_decay is not None
-        gamma = jnp.where(step.time == 0, 0.0, self.discount)
-        actor_lambda = self.trace_decay if self.actor_trace_decay is None else self.actor_trace_decay
-        return delta, Pair(
-            actor=core.accumulate_trace(traces.actor, score, gamma * actor_lambda, self._weight(step)),
-            critic=core.accumulate_trace(traces.critic, value_gradient, gamma * self.trace_decay),
+        return learner._replace(
+            per_environment=jax.tree.map(lambda w: jnp.zeros((num_envs, *w.shape)), agent.params)
         )
 
-    def _delta(self, agent: Agent, step: Experience, value: Array) -> Array:
-        next_value = self._value(agent, agent.params.critic, step.next_observation, step.next_action)
-        return self.td_error(agent, step, value, next_value)
+    def networks(self, policy: Head) -> dict[str, Head]:
+        """Sarsa's critic has a value for each action."""
+        return {"actor": policy, "critic": Head(policy.outputs, per_action=True) if self._sarsa else Head(1)}
 
-    def _value(self, agent: Agent, params: Any, observation: list[Array], action: Array | None) -> Array:
-        value = agent.critic(params, observation)[0]
-        return value[action] if self.action_values else value
+    def choose_ahead(self, agent: Agent, observation: list[Array], key: Array) -> Array | None:
+        """Sarsa chooses A′ before the update that uses q̂(S′, A′)."""
+        return agent.policy(agent.params.actor, observation).sample(key) if self._sarsa else None
 
-    def _weight(self, step: Experience) -> Array | float:
-        """The book's I."""
+    def _values(self, agent: Agent, w: Any, step: Experience) -> tuple[Array, Array]:
+        value, next_value = (agent.critic(w, seen)[0] for seen in (step.observation, step.next_observation))
+        return (value[step.action], next_value[step.next_action]) if self._sarsa else (value, next_value)
+
+    def _signal(self, delta: Array, value: Array) -> Array:
+        return {"td_error": delta, "no_baseline": delta + value, "action_value": value}[self.estimator]
+
+    def _discounting(self, step: Experience) -> Array | float:
         return self.discount**step.time if self.discount_actor else 1.0
 
     @property
-    def action_values(self) -> bool:
+    def _sarsa(self) -> bool:
         return self.estimator == "action_value"
 
     def check(self) -> None:
@@ -118,12 +123,11 @@ class ActorCritic(Algorithm):
         if self.trace_decay is not None and self.estimator != "td_error":
             raise ConfigError(f"trace_decay needs estimator='td_error': {self.estimator!r} would be biased")
 
-    def steps_per_gradient(self, task: Task, model: Model, num_envs: int) -> int:
+    def steps_per_gradient(self, environment: Environment, model: Model, num_envs: int) -> int:
         if model.recurrent:
             raise ConfigError(
                 "ActorCritic cannot train Recurrent, one step at a time: use A2C, PPO or Reinforce"
             )
-        actions = task.interface.actions
-        if self.action_values and not (actions.discrete and len(actions.parts) == 1):
+        if self._sarsa and not (environment.actions.discrete and len(environment.actions.parts) == 1):
             raise ConfigError("ActorCritic's estimator='action_value' needs one Discrete action space")
-        return num_envs
+        return super().steps_per_gradient(environment, model, num_envs)

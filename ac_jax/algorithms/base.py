@@ -1,6 +1,5 @@
 """What all methods share: their common hyperparameters, δ, and the step along a gradient."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self
 
@@ -10,11 +9,12 @@ import optax
 from jax import Array
 
 from ac_jax import core
+from ac_jax.algorithms.collection import Steps
 from ac_jax.algorithms.interface import Batch, Experience, Learner
-from ac_jax.envs.task import Task
+from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError, chosen
 from ac_jax.models.agent import Agent, Pair
-from ac_jax.models.base import Model
+from ac_jax.models.base import Head, Model
 from ac_jax.settings import Fraction, NonNegative, Positive, Settings
 
 _OPTIMIZERS: dict[str, Callable] = {"adam": optax.adam, "sgd": optax.sgd, "stream": core.stream}
@@ -35,7 +35,7 @@ class Algorithm(Settings):
         anneal: Lower the three step sizes linearly, to 0 at the last update.
         entropy: The weight of the entropy bonus.
         optimizer: "adam", "sgd", "stream", or a function from a step size to an optax transformation.
-        max_gradient_norm: Clip the actor's and the critic's gradient, each to this length.
+        max_gradient_norm: Clip each network's gradient to this length.
     """
 
     objective: Literal["discounted", "average_reward"] = "discounted"
@@ -52,39 +52,75 @@ class Algorithm(Settings):
     opaque = ("optimizer",)
     keywords_only = True
     network_steps: ClassVar[Pair] = Pair(1e-3, 3e-3)  # the defaults for a neural model under Adam
-    whole_episodes: ClassVar[bool] = False  # a rollout is one episode, padded to the time limit
-    # True in a class whose `update` combines environments through `batch` alone, so that each device can
-    # hold a share of them. A subclass does not inherit it.
-    splits_over_devices: ClassVar[bool] = False
+    # A promise that `update` combines environments through `batch` alone. A subclass does not inherit it.
+    combines_through_batch: ClassVar[bool] = False
+
+    # What the loop calls. A method overrides what it needs.
+
+    def networks(self, policy: Head) -> dict[str, Head]:
+        """Each network by name, with what its outputs are for. "actor" and "critic" come first."""
+        return {"actor": policy, "critic": Head(1)}
+
+    def collection(self, environment: Environment) -> Steps:
+        """The experience for one update."""
+        return Steps(1)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
-        """The state before the first update."""
-        optimizers = map(self._optimizer, (self.actor_step, self.critic_step))
-        states = (optimizer.init(params) for optimizer, params in zip(optimizers, agent.params, strict=True))
-        return Learner(agent, Pair(*states), squared_error=jnp.zeros(()))
+        """The state before the first update. The agent is new, or that of an earlier run."""
+        states = {
+            name: self._optimizer(name).init(weights) for name, weights in agent.params._asdict().items()
+        }
+        horizon = 1 / (1 - self.gamma) if self.center_rewards and self.objective == "discounted" else 0.0
+        average_reward = agent.average_reward if self.centred else jnp.zeros(())
+        agent = agent.replace(average_reward=average_reward, centring_horizon=jnp.asarray(horizon))
+        return Learner(agent, agent.params._replace(**states), squared_error=jnp.zeros(()))
+
+    def choose(self, learner: Learner, policy: core.Policy, chosen_ahead: Array | None, key: Array) -> Array:
+        """A ∼ π(·|S, θ)."""
+        return policy.sample(key) if chosen_ahead is None else chosen_ahead
+
+    def choose_ahead(self, agent: Agent, observation: list[Array], key: Array) -> Array | None:
+        """The action for an observation, if the update that comes before it must know it."""
+        return None
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """Learn from one rollout."""
         raise NotImplementedError
 
-    def rollout_length(self, task: Task) -> int:
-        """The steps that each environment takes between updates."""
-        return 1
+    def forbidden_endings(self, rollout: Experience) -> Array | float:
+        """How many terminations there were, if the method cannot have any."""
+        return rollout.terminated.sum(dtype=float) if self.centred else 0.0
 
-    def steps_per_gradient(self, task: Task, model: Model, num_envs: int) -> int:
+    def steps_per_gradient(self, environment: Environment, model: Model, num_envs: int) -> int:
         """How many steps one gradient averages. Raises `ConfigError` if the combination cannot work."""
-        return num_envs * self.rollout_length(task)
+        if self.centred and environment.always_terminates:
+            raise ConfigError("average_reward and center_rewards need a task that never terminates")
+        return num_envs * self.collection(environment).length
+
+    def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
+        """This method, with the open step sizes chosen for the model, and for a gradient of so many terms."""
+        network_steps = _STREAM_STEPS if self.optimizer == "stream" else self.network_steps
+        shared_by = terms * model.active_weights(environment.observations)
+        actor, critic = (step / shared_by for step in (network_steps if model.neural else _LINEAR_STEPS))
+        return self.filled(actor_step=actor, critic_step=critic)
 
     @property
-    def action_values(self) -> bool:
-        """Whether the critic estimates q(S, ·) in place of v(S)."""
-        return False
+    def return_discount(self) -> float:
+        """Of the returns that set the reward scale. Values that lack R̄ are of the size of a few rewards."""
+        return 0.0 if self.centred else self.gamma
+
+    @property
+    def own_metrics(self) -> tuple[str, ...]:
+        """The metrics that not every method has."""
+        return ("average_reward",) if self.centred else ()
 
     @property
     def unread_fields(self) -> set[str]:
         """The floats that have no effect, given the other fields."""
         unread = {"gamma"} if self.objective == "average_reward" else set()
         return unread if self.centred else unread | {"reward_step"}
+
+    # What an `update` is written with.
 
     @property
     def centred(self) -> bool:
@@ -95,6 +131,57 @@ class Algorithm(Settings):
     def discount(self) -> float:
         """γ, or 1 for average reward."""
         return 1.0 if self.objective == "average_reward" else self.gamma
+
+    def step_size(self, network: str) -> Any:
+        """α for a network, before annealing. All but the actor have the critic's."""
+        return self.actor_step if network == "actor" else self.critic_step
+
+    def td_error(self, agent: Agent, step: Experience, value: Array, next_value: Array) -> Array:
+        """δ for one step. Termination stops the bootstrap; a time limit does not."""
+        discount = jnp.where(step.terminated, 0.0, self.discount)
+        return core.td_error(value, step.reward, discount, next_value, agent.average_reward)
+
+    def ascend(
+        self,
+        learner: Learner,
+        objective: Callable,
+        samples: Any,
+        batch: Batch,
+        remaining: Array | None = None,
+    ) -> tuple[Learner, Any]:
+        """One step up the mean of `objective(params, sample)`, which gives a term a network, then extras.
+
+        Returns the learner and the mean of the extras.
+        """
+
+        def total(params: Any, sample: Any) -> tuple[Array, Any]:
+            *terms, extras = objective(params, sample)
+            return sum(terms[1:], terms[0]), extras
+
+        direction, extras = batch.mean_gradient(total, learner.agent.params, samples)
+        return self.move(learner, direction, batch.remaining() if remaining is None else remaining), extras
+
+    def move(self, learner: Learner, direction: Any, remaining: Array) -> Learner:
+        """θ ← θ + α × direction, by each network's optimiser, with this share of the run remaining."""
+        params, states = learner.agent.params._asdict(), learner.optimizer._asdict()
+        for name, ascent in direction._asdict().items():
+            change, states[name] = self._optimizer(name).update(
+                jax.tree.map(jnp.negative, ascent), states[name], params[name]
+            )
+            # Annealing scales the change, since some optimisers keep their step size in their state.
+            params[name] = core.update_parameters(params[name], change, self._annealed(1.0, remaining))
+        agent = learner.agent.replace(params=direction._replace(**params))
+        return learner._replace(agent=agent, optimizer=direction._replace(**states))
+
+    def record_errors(self, learner: Learner, errors: tuple[Array, Array], batch: Batch) -> Learner:
+        """R̄ ← R̄ + α δ where there is an R̄, given the mean of `moments(δ)`."""
+        agent = learner.agent
+        if self.centred:
+            step = self._annealed(self.reward_step, batch.remaining())
+            agent = agent.replace(
+                average_reward=core.update_parameters(agent.average_reward, errors[0], step)
+            )
+        return learner._replace(agent=agent, squared_error=errors[1])
 
     def check(self) -> None:
         if isinstance(self.optimizer, str):
@@ -107,92 +194,14 @@ class Algorithm(Settings):
         if self.center_rewards and self.objective == "discounted" and undiscounted:
             raise ConfigError("center_rewards with gamma=1 is objective='average_reward': use that")
 
-    def with_default_steps(self, model: Model, task: Task) -> Self:
-        """This algorithm, with the step sizes that were left open chosen for the model."""
-        network_steps = _STREAM_STEPS if self.optimizer == "stream" else self.network_steps
-        shared_by = model.active_weights(task.interface.observations)
-        if self.optimizer == "sgd" and self.whole_episodes:  # the gradient is a sum over the episode
-            shared_by *= self.rollout_length(task)
-        actor, critic = (step / shared_by for step in (network_steps if model.neural else _LINEAR_STEPS))
-        return self.replace(
-            actor_step=actor if self.actor_step is None else self.actor_step,
-            critic_step=critic if self.critic_step is None else self.critic_step,
-        )
-
-    def td_error(self, agent: Agent, step: Experience, value: Array, next_value: Array) -> Array:
-        """δ for one step. Termination stops the bootstrap; a time limit does not."""
-        discount = jnp.where(step.terminated, 0.0, self.discount)
-        return core.td_error(value, step.reward, discount, next_value, agent.average_reward)
-
-    def ascend(
-        self,
-        learner: Learner,
-        objective: Callable[[Pair, Any], tuple[Array, Array, Any]],
-        samples: Any,
-        batch: Batch,
-        remaining: Array | None = None,
-        live: Array | None = None,
-    ) -> tuple[Learner, Any]:
-        """One step up the mean of `objective(params, sample)`, which gives (actor's, critic's, extras).
-
-        Returns the learner and the mean of the extras.
-        """
-        remaining = batch.remaining() if remaining is None else remaining
-        # With the step size inside the gradient, XLA adds a sparse one to its table by scatter-add.
-        inside = self.step_sizes(remaining) if self._plain_sgd else Pair(1.0, 1.0)
-
-        def total(params: Pair, sample: Any) -> tuple[Array, Any]:
-            actor, critic, extras = objective(params, sample)
-            return inside.actor * actor + inside.critic * critic, extras
-
-        direction, extras = batch.mean_gradient(total, learner.agent.params, samples, live)
-        if self._plain_sgd:
-            params = core.update_parameters(learner.agent.params, direction)
-            return learner._replace(agent=learner.agent.replace(params=params)), extras
-        return self.move(learner, direction, remaining), extras
-
-    def move(self, learner: Learner, direction: Pair, remaining: Array) -> Learner:
-        """Move the actor and the critic along a direction of ascent, with this share of the run remaining."""
-        move = functools.partial(self._move_one, remaining)
-        moved = map(
-            move, learner.agent.params, learner.optimizer, direction, (self.actor_step, self.critic_step)
-        )
-        params, states = (Pair(*pair) for pair in zip(*moved, strict=True))
-        return learner._replace(agent=learner.agent.replace(params=params), optimizer=states)
-
-    def step_sizes(self, remaining: Array) -> Pair:
-        """The actor's and the critic's, with this share of the run remaining."""
-        return Pair(self._annealed(self.actor_step, remaining), self._annealed(self.critic_step, remaining))
-
-    def record_errors(self, learner: Learner, errors: tuple[Array, Array], batch: Batch) -> Learner:
-        """R̄ ← R̄ + α δ where there is an R̄, given the mean of `moments(δ)`."""
-        agent = learner.agent
-        if self.centred:
-            step = self._annealed(self.reward_step, batch.remaining())
-            agent = agent.replace(
-                average_reward=core.update_parameters(agent.average_reward, errors[0], step)
-            )
-        return learner._replace(agent=agent, squared_error=errors[1])
-
-    @property
-    def _plain_sgd(self) -> bool:
-        return self.optimizer == "sgd" and self.max_gradient_norm is None
-
     def _annealed(self, step: Any, remaining: Array) -> Array:
         return step * remaining if self.anneal else step
 
-    def _optimizer(self, step: Any) -> optax.GradientTransformation:
-        optimizer = (_OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer)(step)
+    def _optimizer(self, network: str) -> optax.GradientTransformation:
+        rule = _OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
         if self.max_gradient_norm is None:
-            return optimizer
-        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), optimizer)
-
-    def _move_one(
-        self, remaining: Array, params: Any, state: Any, direction: Any, step: Any
-    ) -> tuple[Any, Any]:
-        """Annealing scales the optimiser's output, since some keep their step size in their state."""
-        change, state = self._optimizer(step).update(jax.tree.map(jnp.negative, direction), state, params)
-        return core.update_parameters(params, change, self._annealed(1.0, remaining)), state
+            return rule(self.step_size(network))
+        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), rule(self.step_size(network)))
 
 
 def moments(errors: Array) -> tuple[Array, Array]:

@@ -1,8 +1,10 @@
-"""What the loop and an algorithm hand each other."""
+"""What the loop and a method hand each other."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ac_jax.models.agent import Agent, Pair
@@ -11,9 +13,10 @@ from ac_jax.models.agent import Agent, Pair
 class Experience(NamedTuple):
     """One step of one environment. A rollout has the leading axes (environments, steps)."""
 
-    observation: list[Array]
+    observation: list[Array]  # raw, as a list of its space's parts; the agent normalises it
     action: Array  # as sampled, before any clipping
-    reward: Array  # divided by the agent's reward scale
+    raw_reward: Array  # in the environment's units
+    reward: Array  # in the critic's units: divided by the agent's reward scale
     next_observation: list[Array]  # the true successor, from before any reset
     terminated: Array
     truncated: Array
@@ -21,30 +24,57 @@ class Experience(NamedTuple):
     log_prob: Array  # of the action, when it was taken
     memory: Pair  # before this step
     next_memory: Pair
-    next_action: Array | None  # A′, for an action-value critic
+    next_action: Array | None  # A′, if the method chooses ahead
     valid: Array  # False for padding, which is all zeros
+
+    @classmethod
+    def zeros(cls, agent: Agent, count: int) -> Self:
+        """So many steps of padding, such as for an empty replay buffer."""
+        observation, memory = agent.observations.zeros(), agent.initial_memory()
+        one = dict.fromkeys(cls._fields, jnp.float32(0)) | {
+            **dict.fromkeys(("observation", "next_observation"), observation),
+            **dict.fromkeys(("memory", "next_memory"), memory),
+            **dict.fromkeys(("terminated", "truncated", "valid"), jnp.bool(False)),
+            **{
+                "action": agent.perceive(memory, observation)[1].mode(),
+                "time": jnp.int32(0),
+                "next_action": None,
+            },
+        }
+        return cls(**jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), one))
 
     @property
     def ended(self) -> Array:
         """Whether this was an episode's last step, for either reason."""
         return self.terminated | self.truncated
 
+    def scaled_for(self, agent: Agent) -> Self:
+        """With the reward in the units that this agent has now."""
+        return self._replace(reward=self.raw_reward / agent.reward_scale)
+
 
 class Learner(NamedTuple):
-    """What an algorithm carries from one update to the next."""
+    """What a method carries from one update to the next. The last two fields are the method's own to fill."""
 
     agent: Agent
-    optimizer: Pair
+    optimizer: Any  # a state for each of the agent's networks, under its name
     squared_error: Array  # the last update's mean δ², for the metrics
-    traces: Any = None  # has one entry per environment along its first axis
+    shared: Any = None  # such as a target network or a replay buffer
+    per_environment: Any = (
+        None  # such as traces: each array has one entry per environment along its first axis
+    )
 
 
 class Batch(Protocol):
-    """Means over all environments, however they are cut into chunks and spread over devices."""
+    """All the environments at one update, and the ways to combine what they saw."""
+
+    @property
+    def key(self) -> Array:
+        """A random key for this update."""
 
     @property
     def keys(self) -> Array:
-        """A random key for each environment, at this update."""
+        """One for each environment."""
 
     def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
         """Falls from 1 at the run's first gradient step to 0 at its last, with `parts` of them an update."""
@@ -55,10 +85,14 @@ class Batch(Protocol):
     def mean(self, per_environment: Any, weights: Array | None = None) -> Any:
         """Each leaf's mean over the environments, its first axis, with each times its weight."""
 
-    def mean_gradient(
-        self, objective: Callable, params: Any, samples: Any, live: Array | None = None
-    ) -> tuple[Any, Any]:
+    def mean_gradient(self, objective: Callable, params: Any, samples: Any) -> tuple[Any, Any]:
         """The means of the gradient and of the extras, where `objective(params, sample)` gives both.
 
-        The samples must include their `Experience`. Those after the first `live` must give zeros.
+        The samples must include their `Experience`. Padding counts as a sample that gives zeros.
         """
+
+    def segments(self, rollout: Any) -> Any:
+        """As samples: the shortest trajectories that the model can learn from, single steps or whole ones."""
+
+    def minibatches(self, rollout: Any, epochs: int, count: int) -> Callable[[Array], Any]:
+        """The nth of `epochs × count` shuffled minibatches of segments. Each epoch has every segment once."""

@@ -5,7 +5,7 @@ w ← w + αʷ δ ∇v̂(S, w)
 θ ← θ + αᶿ γᵗ δ ∇ln π(A|S, θ)
 """
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,12 @@ from jax import Array
 from ac_jax import core
 from ac_jax.algorithms import trajectories
 from ac_jax.algorithms.base import Algorithm, moments
+from ac_jax.algorithms.collection import Episodes
 from ac_jax.algorithms.interface import Batch, Experience, Learner
-from ac_jax.envs.task import Task
+from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Pair
+from ac_jax.models.base import Model
 from ac_jax.settings import NonNegative
 
 
@@ -37,8 +39,7 @@ class Reinforce(Algorithm):
     entropy: NonNegative = 0.03
 
     network_steps = Pair(1e-2, 5e-3)
-    splits_over_devices = True
-    whole_episodes = True
+    combines_through_batch = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """The box above, summed over each episode and averaged over the environments."""
@@ -61,16 +62,19 @@ class Reinforce(Algorithm):
             critic = jax.vmap(core.critic_objective)(values, delta)
             return padded * actor.mean(), padded * critic.mean(), (moments(delta), steps.valid.mean())
 
-        num_envs, padded = rollout.valid.shape
-        samples = trajectories.segments(agent, (rollout, jax.vmap(returns)(rollout)), by_time=True)
-        live = num_envs * rollout.valid.sum(axis=1).max()
-        learner, ((error, squared_error), share) = self.ascend(learner, objective, samples, batch, live=live)
+        padded, samples = rollout.valid.shape[1], batch.segments((rollout, jax.vmap(returns)(rollout)))
+        learner, ((error, squared_error), share) = self.ascend(learner, objective, samples, batch)
         return self.record_errors(learner, (error / share, squared_error / share), batch)
 
-    def rollout_length(self, task: Task) -> int:
-        if task.longest_episode is None:
+    def collection(self, environment: Environment) -> Episodes:
+        if environment.longest_episode is None:
             raise ConfigError("Reinforce needs episodes that end within env_params.max_steps_in_episode")
-        return task.longest_episode
+        return Episodes(environment.longest_episode)
+
+    def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
+        """The gradient is a sum over the episode, which matters to plain SGD."""
+        terms = self.collection(environment).length if self.optimizer == "sgd" else terms
+        return super().with_default_steps(model, environment, terms)
 
     def check(self) -> None:
         super().check()

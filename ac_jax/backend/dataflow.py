@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from ac_jax.backend.keys import is_key
+
 Node = int
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _KEEP_A_FLAG = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze", "stop_gradient"}
@@ -71,9 +73,7 @@ class Graph:
         return [self._node((name, str(params), index), *operands) for index in range(len(equation.outvars))]
 
     def _constant(self, value: Any) -> Node:
-        if isinstance(value, jax.core.Tracer) or jax.dtypes.issubdtype(
-            jax.typeof(value).dtype, jax.dtypes.prng_key
-        ):
+        if isinstance(value, jax.core.Tracer) or is_key(value):
             return self._node(("object", id(value)))
         return self._node((np.asarray(value).dtype.kind, np.shape(value), np.asarray(value).tobytes()))
 

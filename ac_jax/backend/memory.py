@@ -39,3 +39,8 @@ def require_room_for(program: Any, devices: int, advice: str) -> None:
         require(needed, own_memory["bytes_limit"], advice)
     else:
         require(needed * min(devices, jax.local_device_count()), host_bytes(), advice)
+
+
+def bytes_of(tree: Any) -> int:
+    """Of arrays, or of their shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from ac_jax.backend import memory
-from ac_jax.core.hardware import on_cpu
+from ac_jax.backend.hardware import tuned_for_cpu
 
 KEPT_PROGRAMS = 32
 
@@ -59,7 +59,7 @@ class Program:
         return entry
 
     def _options(self) -> dict[str, Any]:
-        if self.kernels is None or not on_cpu():
+        if self.kernels is None or not tuned_for_cpu():
             return {}
         options: dict[str, Any] = {
             # Higher levels only compile slower.

@@ -161,7 +161,7 @@ def _evaluation(config: Any, agent: Any, key: Any, episodes: int, greedy: bool) 
         float(returns.mean()),
         float(returns.std(ddof=1) / math.sqrt(episodes)) if episodes > 1 else math.nan,
     )
-    what = "reward per step" if config.task().time_limit == "none" else "return"
+    what = "reward per step" if config.plan().environment.time_limit == "none" else "return"
     facts = {
         "return": mean,
         "standard_error": error,

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from ac_jax import __version__
+from ac_jax.version import __version__
 
 FIELDS = """\
 config fields, each set as --FIELD VALUE:

@@ -19,7 +19,7 @@ def start() -> None:
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     gc.disable()  # importing makes a million objects, and none of them is garbage
-    importlib.import_module("ac_jax.cores").use_all_cores()
+    importlib.import_module("ac_jax.backend.hardware").use_all_cores()
     # gymnax imports these to draw with, which takes longer than all the rest of a short run.
     deferred = {name: _loaded_on_use(name) for name in _DRAWING_LIBRARIES if name not in sys.modules}
     sys.modules.update(deferred)

@@ -10,6 +10,7 @@ from ac_jax.core.updates import (
     clipped_objective,
     critic_objective,
     log_policy_gradient,
+    probability_ratio,
     td_error,
     update_parameters,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "critic_objective",
     "lambda_returns",
     "log_policy_gradient",
+    "probability_ratio",
     "stream",
     "td_error",
     "update_parameters",

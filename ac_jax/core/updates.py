@@ -50,6 +50,15 @@ def clipped_objective(ratio: Scalar, advantage: Scalar, clip: Scalar) -> Array:
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 
+def probability_ratio(log_prob: Scalar, old_log_prob: Scalar, largest: Scalar = 3.0) -> Array:
+    """ρ = π / π_old, which stops growing at `largest`: the dual clip of Ye et al. (2020).
+
+    Where A < 0 `clipped_objective` leaves ρ unbounded, and under a narrow Gaussian one sample's gradient
+    can then wreck the policy for good.
+    """
+    return jnp.exp(jnp.minimum(log_prob - old_log_prob, jnp.log(largest)))
+
+
 def log_policy_gradient(
     policy: Callable[[Params, Any], Policy],
     params: Params,

@@ -1,1 +1,1 @@
-"""One adapter from gymnax to one `Transition` type, and the textbook's tasks."""
+"""One small `Environment` protocol, an adapter for each suite, and the textbook's tasks."""

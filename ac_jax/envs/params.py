@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ac_jax.backend.keys import is_key
 from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Count, validated
 
@@ -75,8 +76,14 @@ def _like(old: Any, new: Any, path: str) -> Any:
             raise ConfigError(f"{path}={new!r}: input should be numbers of shape {old.shape}") from None
         return typed if typed.dtype.kind == "f" or np.array_equal(typed, exact) else exact.astype(np.float32)
     if type(old) is tuple and isinstance(new, list):
-        return _as_tuples(new)
+        return (
+            tuple(map(_like, old, new, [path] * len(old))) if _is_arrays(old, len(new)) else _as_tuples(new)
+        )
     return validated(path, type(old), new) if type(old) in (bool, int, float, str) else new
+
+
+def _is_arrays(values: tuple, count: int) -> bool:
+    return len(values) == count and all(isinstance(value, _ARRAYS) for value in values)
 
 
 def _as_tuples(value: Any) -> Any:
@@ -87,6 +94,8 @@ def same_value(first: Any, second: Any) -> bool:
     """Whether two params hold the same numbers and objects, in the same structure."""
 
     def same(a: Any, b: Any) -> bool:
+        if any(isinstance(x, jax.core.Tracer) or is_key(x) for x in (a, b)):
+            return a is b
         if isinstance(a, (*_ARRAYS, float)) and isinstance(b, (*_ARRAYS, float)):
             a, b = np.asarray(a), np.asarray(b)
             return a.dtype.kind == b.dtype.kind and np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
@@ -94,3 +103,15 @@ def same_value(first: Any, second: Any) -> bool:
 
     forms: list[Any] = [jax.tree.structure(first), jax.tree.structure(second)]
     return first is second or (forms[0] == forms[1] and jax.tree.all(jax.tree.map(same, first, second)))
+
+
+def differences(params: Any, defaults: Any) -> dict[str, Any]:
+    """The changes that `override` would need to make `params` of the defaults."""
+    usual = fields_of(defaults) or {}
+    return {
+        name: differences(value, usual[name])
+        if fields_of(value) and type(value) is type(usual.get(name))
+        else value
+        for name, value in (fields_of(params) or {}).items()
+        if name not in usual or not same_value(value, usual[name])
+    }

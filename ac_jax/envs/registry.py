@@ -5,16 +5,15 @@ gymnax is imported on first use, so that a stored agent opens without it.
 
 import functools
 import pkgutil
-from typing import Any, Literal
+from typing import Any
 
+from ac_jax.envs.environment import TimeLimit
 from ac_jax.errors import chosen
 
-TimeLimit = Literal["bootstrap", "terminal", "none"]
-
 _TEXTBOOK = {
-    "AccessControl-v0": "ac_jax.envs.access_control:AccessControl",
-    "PendulumSwingUp-v0": "ac_jax.envs.pendulum_swing_up:PendulumSwingUp",
-    "ShortCorridor-v0": "ac_jax.envs.short_corridor:ShortCorridor",
+    "AccessControl-v0": "ac_jax.envs.textbook.access_control:AccessControl",
+    "PendulumSwingUp-v0": "ac_jax.envs.textbook.pendulum_swing_up:PendulumSwingUp",
+    "ShortCorridor-v0": "ac_jax.envs.textbook.short_corridor:ShortCorridor",
 }
 
 # The "terminal" tasks observe their clock, yet gymnax reports their end as a truncation.

@@ -7,9 +7,10 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ac_jax.core import Gaussian, Policy, Softmax
+from ac_jax.backend.distributions import Gaussian, Softmax
+from ac_jax.core import Policy
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import UNBOUNDED, Space
-from ac_jax.envs.task import Task
 from ac_jax.models.base import Head, Model
 
 _REACH = 1.5  # of a scaled mean, where the bounds are ±1
@@ -42,9 +43,9 @@ class DiscreteActions(struct.PyTreeNode):
         """In the structure of the action space."""
         return self.space.join(list(jnp.atleast_1d(action)))
 
-    def within(self, task: Task) -> "DiscreteActions":
+    def within(self, environment: Environment) -> "DiscreteActions":
         """In the task's own structure."""
-        return self.replace(space=task.interface.actions)
+        return self.replace(space=environment.actions)
 
 
 class BoxActions(struct.PyTreeNode):
@@ -74,22 +75,22 @@ class BoxActions(struct.PyTreeNode):
             self.space.parts[0].shape
         )
 
-    def within(self, task: Task) -> "BoxActions":
+    def within(self, environment: Environment) -> "BoxActions":
         """The same actions, clipped to the bounds of a task that may not be the one they were learned on."""
-        low, high = task.action_bounds()
+        low, high = environment.bounds("actions")
         return self.replace(
-            space=task.interface.actions,
+            space=environment.actions,
             low=jnp.clip(self.low, low, high),
             high=jnp.clip(self.high, low, high),
         )
 
 
-def actions_for(task: Task, model: Model) -> DiscreteActions | BoxActions:
+def actions_for(environment: Environment, model: Model) -> DiscreteActions | BoxActions:
     """Neural models act in units of half the range; linear ones in the environment's, as in the book."""
-    space = task.interface.actions
+    space = environment.actions
     if space.discrete:
         return DiscreteActions(space)
-    low, high = task.action_bounds()
+    low, high = environment.bounds("actions")
     bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
     centre = jnp.where(bounded, low / 2 + high / 2, jnp.clip(0.0, low, high))
     scaled = bounded & model.neural

@@ -1,5 +1,6 @@
 """The agent: an actor, a critic, and everything else needed to act on raw observations."""
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from ac_jax.backend.keys import checked_key_data
+from ac_jax.backend.loops import computed_where
 from ac_jax.backend.programs import Program
 from ac_jax.core import Policy, RunningMoments, Softmax
-from ac_jax.core.random import key_words
 from ac_jax.core.updates import Params
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import Space
-from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import BoxActions, DiscreteActions
 from ac_jax.models.base import Head, Memory, Model
@@ -28,6 +30,11 @@ class Pair(NamedTuple):
     critic: Any
 
 
+@functools.cache
+def _named(names: tuple[str, ...]) -> Any:
+    return Pair if names == Pair._fields else collections.namedtuple("Networks", names)
+
+
 class Agent(struct.PyTreeNode):
     """A trained policy and value function, as a pytree.
 
@@ -35,7 +42,7 @@ class Agent(struct.PyTreeNode):
     `actor` and `critic` are for algorithms: they take weights, and the parts of one observation.
     """
 
-    params: Pair
+    params: Any  # each network's weights, under its name: `params.actor`, `params.critic` and any others
     model: Model
     actions: DiscreteActions | BoxActions
     observation_moments: list[RunningMoments | None]  # per part; None where it is not normalised
@@ -43,7 +50,7 @@ class Agent(struct.PyTreeNode):
     average_reward: Array  # R̄ in scaled units; 0 unless rewards are centred
     centring_horizon: Array  # how many times R̄ the critic's values lack: 1 / (1 − γ), or 0
     observations: Space = struct.field(pytree_node=False)
-    action_values: bool = struct.field(pytree_node=False)
+    heads: tuple[Head, ...] = struct.field(pytree_node=False)  # what each network's outputs are for
     normalizes: bool | str = struct.field(pytree_node=False)  # as `Config.normalize_observations`
 
     @classmethod
@@ -51,21 +58,20 @@ class Agent(struct.PyTreeNode):
         cls,
         key: Array,
         model: Model,
+        networks: dict[str, Head],
         observations: Space,
         observation: list[Array],
         actions: DiscreteActions | BoxActions,
         normalize_observations: bool | str,
         scale_rewards: bool,
-        action_values: bool,
     ) -> "Agent":
         """With fresh weights. One real observation seeds the statistics."""
-        actor_key, critic_key = jax.random.split(key)
-        critic_head = Head(actions.head.outputs if action_values else 1)
+        keys = jax.random.split(key, len(networks))
+        weights = (
+            model.init(key, observations, head) for key, head in zip(keys, networks.values(), strict=True)
+        )
         return cls(
-            params=Pair(
-                model.init(actor_key, observations, actions.head),
-                model.init(critic_key, observations, critic_head),
-            ),
+            params=_named(tuple(networks))(*weights),
             model=model,
             actions=actions,
             observation_moments=[
@@ -76,7 +82,7 @@ class Agent(struct.PyTreeNode):
             average_reward=jnp.zeros(()),
             centring_horizon=jnp.zeros(()),
             observations=observations,
-            action_values=action_values,
+            heads=tuple(networks.values()),
             normalizes=normalize_observations,
         )
 
@@ -95,7 +101,7 @@ class Agent(struct.PyTreeNode):
     def step(self, memory: Memory, observation: Any, key: Array | None = None) -> tuple[Memory, Any]:
         """`act` for any agent: gives the next memory and the action."""
         if key is not None:
-            key_words(key)
+            checked_key_data(key)
         return self._over_batch(_step, observation, memory, key)
 
     def value(self, observation: Any, memory: Memory = None) -> Array:
@@ -118,15 +124,27 @@ class Agent(struct.PyTreeNode):
         outputs, memory = self._apply(params, observation, memory)
         return self.actions.policy(outputs, self.model), memory
 
+    def policy(self, params: Params, observation: list[Array]) -> Policy:
+        """π(·|S, θ), for a model without memory."""
+        return self.actor(params, observation)[0]
+
     def critic(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Array, Memory]:
         """v̂(S, w) or q̂(S, ·, w) in scaled units, and the critic's next memory."""
         outputs, memory = self._apply(params, observation, memory)
-        return outputs if self.action_values else outputs.reshape(()), memory
+        return outputs if outputs.size > 1 or self.heads[1].per_action else outputs.reshape(()), memory
 
     def outputs_along(self, params: Params, observations: list[Array], memory: Memory, ended: Array) -> Array:
         """The actor's or the critic's outputs for each step of a trajectory, from its first memory."""
         normalized = jax.vmap(self._normalized)(observations)
         return self.model.apply_along(params, self.observations, normalized, memory, ended)
+
+    def next_values(self, trajectory: Any, values: Array) -> Array:
+        """v̂(S′ₜ) along a trajectory of `Experience`. That is v̂(Sₜ₊₁), but at a time limit and at its end."""
+
+        def value(step: Any) -> Array:
+            return self.critic(self.params.critic, step.next_observation, step.next_memory.critic)[0]
+
+        return computed_where(trajectory.truncated.at[-1].set(True), value, trajectory, jnp.roll(values, -1))
 
     def perceive(self, memory: Memory, observation: list[Array]) -> tuple[Memory, Policy]:
         """Both next memories, and the policy, with the agent's own weights."""
@@ -138,7 +156,7 @@ class Agent(struct.PyTreeNode):
     def value_of(self, observation: list[Array], memory: Memory) -> Array:
         """`value`, for the parts of one observation."""
         value = self.critic(self.params.critic, observation, memory.critic)[0]
-        if self.action_values:
+        if value.ndim:
             value = _probabilities(self, observation, memory) @ value
         return (value + self.centring_horizon * self.average_reward) * self.reward_scale
 
@@ -146,26 +164,9 @@ class Agent(struct.PyTreeNode):
         """Whether these are the spaces that it was trained on."""
         return self.observations.matches(observations) and self.actions.space.matches(actions)
 
-    def acting_in(self, task: Task) -> "Agent":
+    def acting_in(self, environment: Environment) -> "Agent":
         """This agent with the classes and the action bounds of a task that it `fits`."""
-        return self.replace(observations=task.interface.observations, actions=self.actions.within(task))
-
-    def inheriting(self, earlier: "Agent", keep_average_reward: bool) -> "Agent":
-        """This agent with an earlier one's weights and statistics, which must have the same shapes."""
-        learned = ("params", "observation_moments", "return_moments", "average_reward")
-
-        def form(agent: Agent) -> Any:
-            shapes = [jax.tree.map(jnp.shape, getattr(agent, name)) for name in learned]
-            return (
-                shapes,
-                jax.tree.structure(agent.model),
-                any(agent.observation_moments) and agent.normalizes,
-            )
-
-        if form(self) != form(earlier) or not earlier.fits(self.observations, self.actions.space):
-            raise ConfigError("start must have the config's model, spaces, estimator and normalisation")
-        kept = learned if keep_average_reward else learned[:-1]
-        return self.replace(model=earlier.model, **{name: getattr(earlier, name) for name in kept})
+        return self.replace(observations=environment.observations, actions=self.actions.within(environment))
 
     def _apply(self, params: Params, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
         return self.model.apply(params, self.observations, self._normalized(observation), memory)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 from jax import Array
 
+from ac_jax.backend.chunks import Arithmetic
 from ac_jax.core.updates import Params
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import Space
-from ac_jax.envs.task import Task
 from ac_jax.settings import Positive, Real, Settings
 
 Memory = Any
@@ -19,6 +20,7 @@ class Head(NamedTuple):
 
     outputs: int
     spreads: int = 0  # how many of the last outputs are a Gaussian's log σ
+    per_action: bool = False  # whether they are action values
 
 
 class Model(Settings):
@@ -36,12 +38,12 @@ class Model(Settings):
     neural: ClassVar[bool] = False  # standardises observations and scales actions by default
     sparse: ClassVar[bool] = False  # reads indices from raw observations
     recurrent: ClassVar[bool] = False
-    chunk_steps: ClassVar[int] = 1024  # how many steps' activations fit in a core's cache
+    arithmetic: ClassVar[Arithmetic] = "linear"
 
-    def check_task(self, task: Task) -> None:
+    def check_environment(self, environment: Environment) -> None:
         """Raise `ConfigError` if this model cannot read the task's observations."""
 
-    def adapted_to(self, task: Task) -> Self:
+    def adapted_to(self, environment: Environment) -> Self:
         """This model, with whatever it takes from the task filled in."""
         return self
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ac_jax.models.matmul import matmul
+from ac_jax.backend.tuning import matmul
 
 Activation = Literal["tanh", "relu", "leaky_relu", "swish", "gelu", "elu"]
 
@@ -51,10 +51,10 @@ def patches(grid: Array, size: int) -> Array:
     return jnp.concatenate([grid[r : r + height, c : c + width] for r, c in shifts], axis=-1)
 
 
-def gru(inputs: Array, memory: Array, ended: Array | None = None) -> Array:
+def gru(inputs: Array, memory: Array, cleared: Array, ended: Array | None) -> Array:
     """A gated recurrent unit (Cho et al. 2014): its next memory. Call it inside a compact module.
 
-    With `ended`, it runs along the inputs' first axis, and each ending returns it to zeros, its start.
+    With `ended`, it runs along the inputs' first axis, and each ending leaves the memory `cleared`.
     """
     from_inputs = Dense(3 * memory.size, name="gru_inputs")(inputs)
     from_memory = Dense(3 * memory.size, name="gru_memory")
@@ -64,7 +64,7 @@ def gru(inputs: Array, memory: Array, ended: Array | None = None) -> Array:
 
     def advance(memory: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         memory = _gated(memory, now[0], from_memory(memory))
-        return jnp.where(now[1], 0.0, memory), memory
+        return jnp.where(now[1], cleared, memory), memory
 
     return jax.lax.scan(advance, memory, (from_inputs, ended))[1]
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ac_jax.backend.tuning import fence, matmul
 from ac_jax.core.updates import Params
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import UNBOUNDED, Space
-from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Head, Memory, Model
-from ac_jax.models.matmul import matmul
 from ac_jax.settings import Count, Real
 
 MOST_FEATURES = 2**26
@@ -38,6 +38,7 @@ class SparseModel(Model):
     """Linear in binary features of which few are 1: the sum of a few rows of a table."""
 
     sparse = True
+    arithmetic = "sparse"
 
     def feature_count(self, space: Space) -> int:
         """How many features there are."""
@@ -47,8 +48,8 @@ class SparseModel(Model):
         """The distinct indices of the features that are 1, in rising order."""
         raise NotImplementedError
 
-    def check_task(self, task: Task) -> None:
-        count = self.feature_count(task.interface.observations)
+    def check_environment(self, environment: Environment) -> None:
+        count = self.feature_count(environment.observations)
         if count > MOST_FEATURES:
             name = type(self).__name__
             raise ConfigError(f"{name} would need {count:,} features here; the limit is {MOST_FEATURES:,}")
@@ -61,18 +62,17 @@ class SparseModel(Model):
     ) -> tuple[Array, Memory]:
         active = params.at[self.active_features(space, observation)]
         rows = active.get(mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
-        # Without the barrier, XLA works out the gradient again for every row that it is added to.
-        return jax.lax.optimization_barrier(rows.sum(axis=0)), None
+        return fence(rows.sum(axis=0)), None  # so that its gradient is worked out once, and not for each row
 
 
 class Tabular(SparseModel):
     """One weight per state and output. Takes Discrete observations, or a Dict or Tuple of them."""
 
-    def check_task(self, task: Task) -> None:
-        space = task.interface.observations
+    def check_environment(self, environment: Environment) -> None:
+        space = environment.observations
         if not space.discrete or any(math.prod(part.shape) != 1 for part in space.parts):
             raise ConfigError("Tabular needs Discrete observations; for a Box use Linear, TileCoding or MLP")
-        super().check_task(task)
+        super().check_environment(environment)
 
     def feature_count(self, space: Space) -> int:
         return math.prod(part.categories or 1 for part in space.parts)
@@ -101,25 +101,25 @@ class TileCoding(SparseModel):
     low: tuple[Real, ...] | None = None
     high: tuple[Real, ...] | None = None
 
-    def check_task(self, task: Task) -> None:
-        space = task.interface.observations
+    def check_environment(self, environment: Environment) -> None:
+        space = environment.observations
         if any(part.categories for part in space.parts):
             raise ConfigError("TileCoding needs Box observations; for Discrete ones use Tabular")
         for name in ("tiles", "wrap", "low", "high"):
             if isinstance(value := getattr(self, name), tuple) and len(value) != space.size:
                 raise ConfigError(f"TileCoding {name} has {len(value)} entries for {space.size} dimensions")
-        super().check_task(task)
+        super().check_environment(environment)
         with jax.ensure_compile_time_eval():
-            low, high = self._bounds(task)
+            low, high = self._bounds(environment)
             usable = (low < high) & (low > -UNBOUNDED) & (high < UNBOUNDED)
-        if not isinstance(usable, jax.core.Tracer) and not np.all(usable):
+        if not isinstance(usable, jax.core.Tracer) and not (usable := np.asarray(usable)).all():
             raise ConfigError(
                 f"TileCoding needs bounds, but observation dimensions {np.flatnonzero(~usable).tolist()} "
                 "are unbounded or empty: give it low= and high="
             )
 
-    def adapted_to(self, task: Task) -> Self:
-        low, high = self._bounds(task)
+    def adapted_to(self, environment: Environment) -> Self:
+        low, high = self._bounds(environment)
         return self.replace(low=tuple(low), high=tuple(high))
 
     def active_weights(self, space: Space) -> int:
@@ -141,8 +141,8 @@ class TileCoding(SparseModel):
             index = index * cells + jax.lax.rem(jax.lax.div(shifted, self.tilings), cells)
         return index
 
-    def _bounds(self, task: Task) -> tuple[Array, Array]:
-        low, high = task.observation_bounds()
+    def _bounds(self, environment: Environment) -> tuple[Array, Array]:
+        low, high = environment.bounds("observations")
         return jnp.asarray(self.low or low), jnp.asarray(self.high or high)
 
     def _tiles(self, space: Space) -> list[int]:

@@ -1,16 +1,17 @@
 """Neural networks: a body that makes features, and one linear head."""
 
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ac_jax.backend.chunks import Arithmetic
 from ac_jax.core.updates import Params
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import Space
-from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Head, Memory, Model
 from ac_jax.models.layers import Activation, Dense, activate, gru, patches
@@ -24,6 +25,7 @@ class NeuralModel(Model):
     """A model whose `features` are computed by flax layers."""
 
     neural = True
+    arithmetic: ClassVar[Arithmetic] = "dense"
 
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
         """One observation's feature vector, and the memory after it."""
@@ -103,7 +105,7 @@ class Conv(LayeredModel):
     channels: Widths = (16,)
     kernel_size: Count = 3
 
-    chunk_steps = 128
+    arithmetic = "convolution"
 
     def fits(self, space: Space) -> bool:
         """Whether the observations are one grid, large enough for the convolutions."""
@@ -112,8 +114,8 @@ class Conv(LayeredModel):
             len(space.parts) == 1 and not space.discrete and len(shape) in (2, 3) and min(shape[:2]) >= side
         )
 
-    def check_task(self, task: Task) -> None:
-        space = task.interface.observations
+    def check_environment(self, environment: Environment) -> None:
+        space = environment.observations
         if not self.fits(space):
             shapes = ", ".join(str(part.shape) for part in space.parts)
             raise ConfigError(f"Conv needs one Box grid no smaller than its windows, not {shapes}; use MLP")
@@ -136,6 +138,7 @@ class Recurrent(LayeredModel):
     memory_size: Count = 64
 
     recurrent = True
+    arithmetic = "recurrent"
 
     def initial_memory(self) -> Memory:
         return jnp.zeros(self.memory_size)
@@ -144,7 +147,7 @@ class Recurrent(LayeredModel):
         self, space: Space, observation: list[Array], memory: Memory, ended: Array | None = None
     ) -> tuple[Array, Memory]:
         vector = space.vector if ended is None else jax.vmap(space.vector)
-        memory = gru(self._dense_layers(vector(observation)), memory, ended)
+        memory = gru(self._dense_layers(vector(observation)), memory, self.initial_memory(), ended)
         return memory, memory
 
     def apply_along(
@@ -162,8 +165,8 @@ class FlaxModel(NeuralModel):
 
     module: Any
 
-    def check_task(self, task: Task) -> None:
-        space = task.interface.observations
+    def check_environment(self, environment: Environment) -> None:
+        space = environment.observations
 
         def first_call() -> Any:
             return self.module.init_with_output(jax.random.key(0), space.shaped(space.one_hot(space.zeros())))

@@ -12,17 +12,18 @@ from jax import Array
 from PIL import Image, ImageColor, ImageDraw
 
 from ac_jax.backend.carrying import as_given
+from ac_jax.backend.keys import checked_key_data, fast_key
 from ac_jax.backend.programs import Program
-from ac_jax.core.random import fast_key, key_words
-from ac_jax.envs.task import Position, Task
+from ac_jax.envs.adapters.gymnax import Gymnax
+from ac_jax.envs.environment import Environment, Position
 from ac_jax.errors import ConfigError
-from ac_jax.figures import COLOURS
 from ac_jax.models.agent import Agent
+from ac_jax.pictures.figures import COLOURS
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
+from ac_jax.training.acting import play
 from ac_jax.training.config import Config
-from ac_jax.training.evaluation import task_for
-from ac_jax.training.rollout import play
+from ac_jax.training.evaluation import environment_for
 
 MOST_FRAMES = 5000
 _SIDE = 240
@@ -37,15 +38,15 @@ def episode_gif(
     It draws the classic-control tasks, the course's pendulum, grids, and any environment with gymnax's
     `render(state, params)`.
     """
-    task, steps = task_for(config, agent), validated("steps", Count, steps)
+    environment, steps = environment_for(config, agent), validated("steps", Count, steps)
     if steps > MOST_FRAMES:
         raise ConfigError(f"steps={steps:,} is past the limit of {MOST_FRAMES:,} frames")
     if files.located(path).suffix.lower() not in ("", ".gif"):
         raise ConfigError(f"{path}: an episode is written as a GIF, so its name ends in .gif")
     files.require_writable(path)
-    draw = _painter(task)
+    draw = _painter(environment)
     positions, ended = jax.device_get(
-        Program(_record, (("steps", steps), ("greedy", greedy)))(task, agent, key_words(key))
+        Program(_record, (("steps", steps), ("greedy", greedy)))(environment, agent, checked_key_data(key))
     )
     length = int(ended.argmax()) + 1 if ended.any() else steps
     first, *rest = (draw(jax.tree.map(lambda array, t=t: array[t], positions)) for t in range(length))
@@ -54,25 +55,31 @@ def episode_gif(
     files.write(path, content.getvalue())
 
 
-def _record(task: Task, agent: Agent, words: Array, steps: int, greedy: bool) -> tuple[Position, Array]:
+def _record(
+    environment: Environment, agent: Agent, key_data: Array, steps: int, greedy: bool
+) -> tuple[Position, Array]:
     def step(carry: Any, key: Array) -> Any:
-        transition, memory, position = play(task, agent.acting_in(task), carry[0], carry[1], key, greedy)
-        return (memory, position), (carry[1], transition.terminated | transition.truncated)
+        transition, memory, position = play(
+            environment, agent.acting_in(environment), carry[0], carry[1], key, greedy
+        )
+        return (memory, position), (carry[1], transition.ended)
 
-    keys = jax.random.split(fast_key(words), steps + 1)
-    return jax.lax.scan(step, (agent.initial_memory(), task.reset(keys[0])), keys[1:])[1]
+    keys = jax.random.split(fast_key(key_data), steps + 1)
+    return jax.lax.scan(step, (agent.initial_memory(), environment.reset(keys[0])), keys[1:])[1]
 
 
-def _painter(task: Task) -> Callable[[Position], Image.Image]:
-    name, parts = getattr(task.env, "name", ""), task.interface.observations.parts
+def _painter(environment: Environment) -> Callable[[Position], Image.Image]:
+    name, parts = getattr(environment.source, "name", ""), environment.observations.parts
     if name in _SKETCHES:
         return lambda position: _sketch(*_SKETCHES[name](*position.observation[0].tolist()))
     if len(parts) == 1 and len(parts[0].shape) in (2, 3):
         return lambda position: _grid(position.observation[0].reshape(parts[0].shape))
-    if hasattr(task.env, "render"):
-        return lambda position: _rendered(task.env.render(as_given(position.state), task.env_params)[0])
+    if isinstance(environment, Gymnax) and hasattr(environment.source, "render"):
+        return lambda position: _rendered(
+            environment.source.render(as_given(position.state), environment.env_params)[0]
+        )
     raise ConfigError(
-        f"{name or type(task.env).__name__} cannot be drawn: it needs a render(state, params) method"
+        f"{name or type(environment.source).__name__} cannot be drawn: it has no render(state, params)"
     )
 
 

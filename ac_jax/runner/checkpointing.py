@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ac_jax.errors import StorageError
-from ac_jax.runner.slices import SlicedRun
+from ac_jax.runner.single import SingleRun
 from ac_jax.storage import run_directory
 
 
 @contextlib.contextmanager
-def checkpointing(run: SlicedRun, directory: Path, seconds: float) -> Iterator[Callable]:
+def checkpointing(run: SingleRun, directory: Path, seconds: float) -> Iterator[Callable]:
     """For a directory that is claimed. Gives what to call after each slice."""
     saved_at, saved_clock = time.monotonic(), run.clock
 

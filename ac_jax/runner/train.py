@@ -1,7 +1,6 @@
 """`train` as users call it."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +8,21 @@ import jax
 import numpy as np
 from jax import Array
 
+from ac_jax.backend.keys import checked_key_data
 from ac_jax.backend.programs import Program, is_traced
-from ac_jax.core.random import key_words
+from ac_jax.backend.shards import Shards
+from ac_jax.backend.stacks import spread_under_vmap
+from ac_jax.envs.adapters import default_params
+from ac_jax.envs.params import differences
 from ac_jax.errors import ConfigError, notice
 from ac_jax.models.agent import Agent
 from ac_jax.runner.checkpointing import checkpointing
-from ac_jax.runner.slices import SlicedRun, begun
+from ac_jax.runner.single import SingleRun, begun
 from ac_jax.runner.watching import TensorBoard
 from ac_jax.settings import Count, NonNegative, validated
 from ac_jax.storage import files, run_directory
-from ac_jax.storage.param_tables import changed_names
-from ac_jax.training import loop, placement, starting
+from ac_jax.storage.plain import flattened
+from ac_jax.training import loop, starting
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
@@ -62,20 +65,16 @@ def train(
         raise ConfigError(f"callback must be a function, not {callback!r}")
     checkpoint_seconds = validated("checkpoint_seconds", NonNegative, checkpoint_seconds)
     evaluate_every = validated("evaluate_every", Count | None, evaluate_every)
-    words, config = key_words(key), config if agent is None else starting.following(config, agent)
+    key_data, config = checked_key_data(key), config if agent is None else starting.following(config, agent)
 
-    if is_traced((config, words, agent)):
+    if is_traced((config, key_data, agent)):
         if callback or directory is not None or evaluate_every:
             raise ConfigError(
                 "directory, callback and evaluate_every need a direct call, outside jit and vmap"
             )
         plan = config.plan()
-        shards, devices = (
-            (placement.shard_count(plan), len(placement.free_devices()))
-            if placement.may_spread_uncut(plan)
-            else (1, 1)
-        )
-        state = Program(_transformed, (("shards", shards), ("devices", devices)))(plan, words, agent)
+        shards, devices = plan.work.for_one_call(int(plan.window_ends[-1]) // plan.update_duration)
+        state = Program(_whole_run, (("shards", shards), ("devices", devices)))(plan, key_data, agent)
         return Result.of(config, state, state.history)
 
     _say_if_unread(config)
@@ -83,30 +82,23 @@ def train(
         if isinstance(callback, TensorBoard):
             stack.callback(callback.close)
         if directory is None:
-            plan = config.plan()
-            return SlicedRun(plan, begun(config, plan, words, agent), callback, evaluate_every).finish(
-                progress
-            )
+            return SingleRun(begun(config, key_data, agent), callback, evaluate_every).finish(progress)
         stack.enter_context(files.exclusive(path := files.located(directory)))
         config = run_directory.as_begun(path, config)
-        plan = config.plan()
-        fresh = begun(config, plan, words, agent)  # first, so that a run which cannot begin claims nothing
-        run = SlicedRun(
-            plan, run_directory.claim(path, config, words, agent) or fresh, callback, evaluate_every
-        )
+        fresh = begun(config, key_data, agent)  # first, so that a run which cannot begin claims nothing
+        run = SingleRun(run_directory.claim(path, config, key_data, agent) or fresh, callback, evaluate_every)
         return run.finish(progress, stack.enter_context(checkpointing(run, path, checkpoint_seconds)))
 
 
 def _say_if_unread(config: Config) -> None:
     if config.env_params is not None:
-        task = config.task()
-        for name in sorted(changed_names(config.env_params, task.env.default_params) & task.unread_params()):
+        changed = dict(flattened(differences(config.env_params, default_params(config.env)))).keys()
+        for name in sorted(changed & config.plan().environment.unread_params()):
             notice(f"env_params.{name} has no effect: the environment never reads it")
 
 
-def _transformed(plan: Plan, words: Array, start: Agent | None, shards: int, devices: int) -> loop.State:
-    """A run too small to split shares out the devices among the runs of a `vmap` instead."""
-    run = functools.partial(loop.whole_run, shards=shards)
-    if shards == 1 and devices > 1:
-        return placement.spread_under_vmap(run, placement.mesh(jax.local_devices()))(plan, words, start)
-    return run(plan, words, start)
+def _whole_run(plan: Plan, key: Array, start: Agent | None, shards: Shards, devices: int) -> loop.State:
+    def run(plan: Plan, key: Array, start: Agent | None) -> loop.State:
+        return loop.advance(plan, loop.initial_state(plan, key, start), shards=shards)
+
+    return spread_under_vmap(run, devices)(plan, key, start)

@@ -10,7 +10,7 @@ from ac_jax.envs.spaces import Part, Space, structure_of
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import BoxActions, DiscreteActions
 from ac_jax.models.agent import Agent
-from ac_jax.models.base import Model
+from ac_jax.models.base import Head, Model
 from ac_jax.models.neural import FlaxModel, as_model
 from ac_jax.storage import arrays
 from ac_jax.storage.plain import MODELS, OWN, Table, missing_own, part_table, value_of
@@ -45,7 +45,9 @@ def description(agent: Agent) -> Table:
         "actions": space_table(agent.actions.space),
         "normalize_observations": agent.normalizes,
         "scale_rewards": agent.return_moments is not None,
-        "action_values": agent.action_values,
+        "networks": {
+            name: head._asdict() for name, head in zip(agent.params._fields, agent.heads, strict=True)
+        },
     }
 
 
@@ -74,9 +76,8 @@ def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any) -> Agent:
     """The inverse of `description` and `naming`."""
     observations, space = space_from(described["observations"]), space_from(described["actions"])
     model = _model(dict(described["model"]), own_model)
-    settings = {
-        name: described[name] for name in ("normalize_observations", "scale_rewards", "action_values")
-    }
+    networks = {name: Head(**head) for name, head in described["networks"].items()}
+    settings = described["normalize_observations"], described["scale_rewards"]
 
     def blank() -> Agent:
         zeros = jnp.zeros(space.size)
@@ -86,7 +87,7 @@ def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any) -> Agent:
             else BoxActions(space, zeros, zeros, zeros, zeros, zeros > 0)
         )
         return Agent.untrained(
-            jax.random.key(0), model, observations, observations.zeros(), actions, **settings
+            jax.random.key(0), model, networks, observations, observations.zeros(), actions, *settings
         )
 
     return jax.device_put(arrays.rebuilt(jax.eval_shape(blank), naming, stored))

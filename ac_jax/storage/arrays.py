@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ac_jax.backend.keys import is_key
 from ac_jax.errors import StorageError
 
 Arrays = dict[str, np.ndarray]
@@ -16,9 +17,9 @@ Naming = Callable[[Any], Any]
 
 
 def named(tree: Any) -> Arrays:
-    """Each leaf under its path, such as "weights/actor". A typed key is stored as its words."""
-    words = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
-    return {name: np.asarray(leaf) for name, leaf in _by_name(jax.device_get(words)).items()}
+    """Each leaf under its path, such as "weights/actor". A typed key is stored as its raw data."""
+    raw = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
+    return {name: np.asarray(leaf) for name, leaf in _by_name(jax.device_get(raw)).items()}
 
 
 def rebuilt(template: Any, naming: Naming, arrays: Arrays, leading: tuple[int, ...] = ()) -> Any:
@@ -41,19 +42,14 @@ class Misfit(StorageError):
 
 def _fitted(name: str, array: np.ndarray, expected: Any, leading: tuple[int, ...]) -> Any:
     if is_key(expected):
-        words = _fitted(name, array, jax.eval_shape(jax.random.key_data, expected), leading)
-        return jax.random.wrap_key_data(words, dtype=expected.dtype)
+        raw = _fitted(name, array, jax.eval_shape(jax.random.key_data, expected), leading)
+        return jax.random.wrap_key_data(raw, dtype=expected.dtype)
     if array.dtype.kind == "V" and array.itemsize == expected.dtype.itemsize:  # NumPy's name for bfloat16
         array = array.view(expected.dtype)
     if array.shape != leading + expected.shape or array.dtype != expected.dtype:
         wanted = f"{expected.dtype} of shape {leading + expected.shape}"
         raise Misfit(f"{name} is {array.dtype} of shape {array.shape}, not {wanted}")
     return array
-
-
-def is_key(leaf: Any) -> bool:
-    """Whether this is a typed key, which NumPy cannot hold."""
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

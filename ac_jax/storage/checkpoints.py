@@ -43,16 +43,13 @@ def load_agent(path: files.PathLike, *, model: Any = None, env: Any = None) -> A
     Args:
         path: The directory.
         model: The user's own module or model, if the agent has one.
-        env: Only for format 1, which did not record the spaces, and only where they are a Dict or a Tuple.
+        env: Only for format 1, which did not record the spaces, where its arrays do not show them.
     """
     checkpoint = required(path)
     checkpoint.say_if_unfinished(path)
-    described, stored = checkpoint.description, checkpoint.agent
-    if described is None:
-        described, stored = format_1.described(
-            tomllib.loads(checkpoint.config), stored, checkpoint.resume, env
-        )
-    return agents.rebuilt(described, stored, model)
+    if checkpoint.description is not None:
+        return agents.rebuilt(checkpoint.description, checkpoint.agent, model)
+    return format_1.agent(tomllib.loads(checkpoint.config), checkpoint.agent, checkpoint.resume, model, env)
 
 
 def required(path: files.PathLike) -> Checkpoint:

@@ -6,7 +6,7 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,11 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
+def format_of(manifest: Path) -> int:
+    """That of a manifest, or the one that it will have."""
+    return read_manifest(manifest)["format"] if manifest.exists() else FORMAT
+
+
 @contextlib.contextmanager
 def exclusive(directory: Path) -> Iterator[None]:
     """Create a directory, and keep other processes out of it. The lock dies with its process."""
@@ -142,4 +147,17 @@ def require_empty(directory: Path, purpose: str) -> None:
     if others:
         raise StorageError(
             f"{directory} holds other files ({others[0]}) and no {purpose}: choose a new directory"
+        )
+
+
+def claim(
+    manifest: Path, purpose: str, content: Callable[[], Mapping], difference: Callable[[Any], Any]
+) -> None:
+    """Make a locked, empty directory this work's, or check by its manifest that it already is."""
+    if not manifest.exists():
+        require_empty(manifest.parent, purpose)
+        write_manifest(manifest, content())
+    elif found := difference(read_manifest(manifest)):
+        raise StorageError(
+            f"{manifest.parent} holds a {purpose} with another config: {found}. Nothing was changed"
         )

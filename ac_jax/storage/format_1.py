@@ -11,19 +11,21 @@ from typing import Any
 import jax
 import numpy as np
 
+from ac_jax.envs.adapters import adapted, default_params
 from ac_jax.envs.params import override
 from ac_jax.envs.spaces import Part, Space
-from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError
+from ac_jax.models.agent import Agent
+from ac_jax.models.base import Head
 from ac_jax.storage import agents
-from ac_jax.storage.arrays import Arrays, checksum
+from ac_jax.storage.arrays import Arrays, Misfit, checksum
 from ac_jax.storage.plain import OWN, Table
 
 ARRAYS = "arrays"
 _AGENT_NAMES = {"params": "weights", "observation_moments": "observations", "return_moments": "returns"}
 _RESUME_NAMES = {
     "learner.optimizer": "optimizer",
-    "learner.traces": "traces",
+    "learner.traces": "method.per_environment",
     "learner.squared_error": "squared_error",
     "walkers.position": "environments",
     "walkers": "environments",
@@ -80,16 +82,32 @@ def start_checksum(agent: Arrays) -> str:
     return checksum({name.replace("/", "."): array for name, array in kept.items()})
 
 
-def described(config: Table, agent: Arrays, resume: Arrays, env: Any) -> tuple[Table, Arrays]:
+def agent(config: Table, stored: Arrays, resume: Arrays, model: Any, env: Any) -> Agent:
+    """With no environment, if the arrays show its spaces."""
+    try:
+        return agents.rebuilt(*_described(config, stored, resume, env), model)
+    except (Misfit, TypeError, ValueError) as error:
+        if env is not None or isinstance(config["env"], str) or isinstance(error, ConfigError):
+            raise
+        raise _needs_env(config) from error
+
+
+def _needs_env(config: Table) -> ConfigError:
+    return ConfigError(f"format 1 did not record the spaces of {config['env'][OWN]}: pass it as env=")
+
+
+def _described(config: Table, agent: Arrays, resume: Arrays, env: Any) -> tuple[Table, Arrays]:
     """The description that format 1 lacked, and the arrays to go with it."""
     spaces = _inferred_spaces(config, agent, resume) if env is None else None
     if spaces is None:
         if env is None and not isinstance(config["env"], str):
-            raise ConfigError(f"format 1 did not record the spaces of {config['env'][OWN]}: pass it as env=")
-        task = Task.create(config["env"] if env is None else env, None, "terminal")
-        if isinstance(config["env_params"], dict):
-            task = Task.create(task.env, override(task.env.default_params, config["env_params"]), "terminal")
-        spaces = task.interface.observations, task.interface.actions
+            raise _needs_env(config)
+        env, changes = config["env"] if env is None else env, config["env_params"]
+        spaces = adapted(
+            env, override(default_params(env), changes) if isinstance(changes, dict) else None, "terminal"
+        ).spaces
+    action_values, size = config["algorithm"].get("estimator") == "action_value", spaces[1].size
+    policy = Head(size) if spaces[1].discrete else Head(2 * size, spreads=size)
     bounds = {side: [float(x) for x in _under(f"model/{side}/", agent).values()] for side in ("low", "high")}
     return {
         "model": config["model"] | {side: values for side, values in bounds.items() if values},
@@ -97,8 +115,10 @@ def described(config: Table, agent: Arrays, resume: Arrays, env: Any) -> tuple[T
         "actions": agents.space_table(spaces[1]),
         "normalize_observations": config["normalize_observations"],
         "scale_rewards": config["scale_rewards"],
-        "action_values": config["algorithm"].get("estimator") == "action_value"
-        or _rows(agent, "critic", -1) > 1,
+        "networks": {
+            "actor": policy._asdict(),
+            "critic": Head(_rows(agent, "critic", -1), 0, action_values)._asdict(),
+        },
     }, with_two_rows_a_bit(agent, spaces[0])
 
 
@@ -129,7 +149,7 @@ def _inferred_spaces(config: Table, agent: Arrays, resume: Arrays) -> tuple[Spac
     if len(observations) > 1:
         return None
     shape, is_box = observations["0"].shape[1:], observations["0"].dtype == np.float32
-    if not is_box and OWN in model:
+    if OWN in model and (not is_box or isinstance(config["env"], str)):  # it may need the true shape
         return None
     if model.get("name") == "Conv" and model["channels"]:
         channels = _rows(agent, "actor") // model["kernel_size"] ** 2

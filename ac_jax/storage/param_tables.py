@@ -10,7 +10,7 @@ import numpy as np
 
 from ac_jax.envs.params import fields_of, override, same_value
 from ac_jax.errors import ConfigError
-from ac_jax.storage.plain import OWN, Table, flattened, plain
+from ac_jax.storage.plain import OWN, Table, plain
 
 _NONE = {"none": True}
 
@@ -18,15 +18,19 @@ _NONE = {"none": True}
 def params_table(params: Any, defaults: Any) -> Table:
     """Each field in the simplest form that reads back the same. What no form holds is only named."""
     fields, usual = fields_of(params), fields_of(defaults) or {}
-    if fields is None:
+    if fields is None or (fields and not _has_named_fields(params)):
         return {OWN: type(params).__name__}
     table = {}
     for name, value in fields.items():
-        if fields_of(value) is not None and type(value) is type(usual.get(name)):
+        if _has_named_fields(value) and type(value) is type(usual.get(name)):
             table[name] = params_table(value, usual[name])
         elif (entry := _entry(value, usual.get(name))) is not None:
             table[name] = entry
     return table
+
+
+def _has_named_fields(value: Any) -> bool:
+    return all(isinstance(name, str) for name in fields_of(value) or [0])
 
 
 def _entry(value: Any, default: Any) -> Any:
@@ -45,10 +49,10 @@ def _entry(value: Any, default: Any) -> Any:
 def changes_from(table: Mapping[str, Any], own: Any, path: str = "env_params") -> Any:
     """The inverse of `params_table`, as changes to the defaults. `own` has the fields that it only names."""
     given = fields_of(own) or {}
-    if table.keys() == {OWN}:
-        if own is None:
-            raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in env_params=")
+    if own is not None and table.keys() in ({OWN}, _NONE.keys(), {"array", "dtype"}):
         return own
+    if table.keys() == {OWN}:
+        raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in env_params=")
     if table == _NONE:
         return None
     if table.keys() == {"array", "dtype"}:
@@ -71,9 +75,3 @@ def described(params: Any) -> Any:
     return (
         plain(params) if fields is None else {str(name): described(value) for name, value in fields.items()}
     )
-
-
-def changed_names(params: Any, defaults: Any) -> set[str]:
-    """The dotted names of the fields that differ from their defaults."""
-    now, usual = (dict(flattened({"": described(each)})) for each in (params, defaults))
-    return {name[1:] for name, value in now.items() if value != usual.get(name)}

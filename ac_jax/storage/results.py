@@ -74,23 +74,23 @@ def restored(config: Config, checkpoint: Checkpoint) -> Result:
 
 def _naming(state: State) -> dict[str, Any]:
     """The stored names of all but the agent."""
-    learner, walkers = state.learner, state.walkers
+    learner, episodes = state.learner, state.episodes
     return {
         "key": state.key,
         "clock": state.clock,
         "totals": state.history,
         "fault": {"cause": state.fault.cause, "clock": state.fault.clock},
         "optimizer": learner.optimizer,
-        "traces": learner.traces,
+        "method": {"shared": learner.shared, "per_environment": learner.per_environment},
         "squared_error": learner.squared_error,
         "environments": {
-            "observation": walkers.position.observation,
-            "state": walkers.position.state,
-            "memory": walkers.memory,
-            "time": walkers.time,
-            "episode_return": walkers.episode_return,
-            "return_residual": walkers.return_residual,
-            "discounted_return": walkers.discounted_return,
-            "action": walkers.action,
+            "observation": episodes.position.observation,
+            "state": episodes.position.state,
+            "memory": episodes.memory,
+            "time": episodes.time,
+            "episode_return": episodes.episode_return,
+            "return_residual": episodes.return_residual,
+            "discounted_return": episodes.discounted_return,
+            "action": episodes.action,
         },
     }

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ac_jax.errors import StorageError
 from ac_jax.models.agent import Agent
 from ac_jax.storage import agents, arrays, checkpoints, files, format_1, identity, results
 from ac_jax.storage.config_files import save_config
@@ -18,24 +17,20 @@ _RUN, _METRICS = "run.json", "metrics.csv"
 
 def as_begun(directory: Path, config: Config) -> Config:
     """The config, with what it leaves open as it was when the directory's run began."""
-    if not (directory / _RUN).exists():
-        return config
-    return identity.as_begun(config, files.read_manifest(directory / _RUN)["run"])
+    return identity.format_1_defaults(config) if files.format_of(directory / _RUN) == 1 else config
 
 
 def claim(directory: Path, config: Config, key: Any, start: Agent | None) -> Result | None:
     """Make a locked directory this run's, or check that it already is; give its latest checkpoint."""
-    manifest = files.read_manifest(directory / _RUN) if (directory / _RUN).exists() else None
-    checksum = format_1.start_checksum if manifest and manifest["format"] == 1 else arrays.checksum
-    origin = {
-        "key": np.asarray(key).tolist(),
-        "start": DEFAULT if start is None else checksum(arrays.named(agents.naming(start)))[:16],
-    }
-    if manifest is None:
-        files.require_empty(directory, "run")
-        files.write_manifest(directory / _RUN, {"run": identity.identity(config) | origin})
-    elif difference := identity.difference(manifest["run"], config, **origin):
-        raise StorageError(f"{directory} holds a run with another config: {difference}. Nothing was changed")
+    checksum = format_1.start_checksum if files.format_of(directory / _RUN) == 1 else arrays.checksum
+    begun_from = DEFAULT if start is None else checksum(arrays.named(agents.naming(start)))[:16]
+    origin = {"key": np.asarray(key).tolist(), "start": begun_from}
+    files.claim(
+        directory / _RUN,
+        "run",
+        lambda: {"run": identity.identity(config) | origin},
+        lambda stored: identity.difference(stored["run"], config, **origin),
+    )
     if not (directory / checkpoints.CONFIG).exists():
         save_config(directory / checkpoints.CONFIG, config)
     latest = checkpoints.latest(directory, set_aside=True)

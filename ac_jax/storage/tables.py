@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ac_jax.algorithms import A2C, PPO, ActorCritic, Algorithm, Reinforce
-from ac_jax.envs.contract import checked_environment
+from ac_jax.envs.adapters import default_params
+from ac_jax.envs.params import differences, override
 from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Settings
 from ac_jax.storage.param_tables import changes_from, params_table
@@ -37,7 +38,7 @@ def to_table(config: Config) -> Table:
         "env": plain(config.env) if isinstance(config.env, str) else {OWN: type(config.env).__name__},
         **table,
     }
-    defaults = checked_environment(config.env).default_params
+    defaults = default_params(config.env)
     table["env_params"] = DEFAULT if config.env_params is None else params_table(config.env_params, defaults)
     return table | {role: part_table(getattr(config, role), kinds) for role, kinds in KINDS.items()}
 
@@ -46,7 +47,7 @@ def explicit(config: Config) -> Config:
     """The same run with the defaults written out, so that later releases read it alike."""
     plan = config.plan()
     return config.replace(
-        time_limit=plan.task.time_limit,
+        time_limit=plan.environment.time_limit,
         algorithm=plan.algorithm,
         model=plan.model if config.model is None else config.model,
         normalize_observations=plan.normalize,
@@ -74,6 +75,9 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
         fields["env_params"] = changes_from(fields["env_params"], own.get("env_params"))
     elif "env_params" in own:
         fields["env_params"] = own["env_params"]
+    if "env" in own and isinstance(table.get("env"), str) and isinstance(fields.get("env_params"), dict):
+        usual = default_params(table["env"])  # so that the other environment keeps its own defaults
+        fields["env_params"] = differences(override(usual, fields["env_params"]), usual)
     if "optimizer" in own:
         table["algorithm"] = table.get("algorithm", {}) | {"optimizer": own["optimizer"]}
 
@@ -104,16 +108,8 @@ def _part(role: str, changes: Table, part: Any, given: Any, default: Any) -> Any
     """An algorithm or a model: the base's, the user's own or one named, with the table's fields."""
     stand_in, name = changes.pop(OWN, None), changes.pop("name", part)
     if given is not None:
-        part = given
-        if (
-            stand_in is None
-            and isinstance(name, str)
-            and value_of(name)
-            and type(given) is not _kind(role, name)
-        ):
-            changes = {
-                field: value for field, value in changes.items() if callable(value)
-            }  # the rest were another kind's
+        # The stored fields of a user's own class apply to it. Those of a built-in one give way whole.
+        part, changes = given, {name: x for name, x in changes.items() if stand_in is not None or callable(x)}
     elif stand_in is not None:
         raise missing_own(role, {OWN: stand_in})
     elif isinstance(name := value_of(name), str):
@@ -146,7 +142,7 @@ def _kind(role: str, name: str) -> type[Settings]:
 
 
 def _as_kind(kind: type[Settings], current: Any) -> Settings:
-    """Another kind starts from its own defaults, and keeps what was set in the fields that both have."""
+    """Another kind starts from its own defaults, and keeps what was changed in the fields that both have."""
     changes = current.changes() if isinstance(current, Settings) else {}
     return kind(**{name: value for name, value in changes.items() if name in kind.field_types()})
 

@@ -17,9 +17,9 @@ def never_read(settings: Sequence[Setting], outcomes: Outcomes) -> dict[str, str
     paths, unread = swept(settings), []
     for plan in (outcomes.plans[group[0]] for group in outcomes.groups):
         names = {f"algorithm.{name}" for name in plan.algorithm.unread_fields}
-        names |= {"model.initial_std"} if plan.task.interface.actions.discrete else set()
+        names |= {"model.initial_std"} if plan.environment.actions.discrete else set()
         if any(path.startswith("env_params.") for path in paths):
-            names |= {f"env_params.{name}" for name in plan.task.unread_params()}
+            names |= {f"env_params.{name}" for name in plan.environment.unread_params()}
         unread.append(names)
     return {
         path: f"{path} has no effect: it is never read"
@@ -47,7 +47,7 @@ def failed_evaluations(causes: np.ndarray, outcomes: Outcomes) -> Iterator[str]:
     """A sentence for each reason why runs that trained well have no evaluated return."""
     for cause in np.unique(causes[causes != 0]).tolist():
         settings = np.flatnonzero((causes == cause).any(axis=1)).tolist()
-        reason = evaluation.describe(cause, outcomes.plans[settings[0]].task)
+        reason = evaluation.describe(cause, outcomes.plans[settings[0]].environment)
         yield f"{(causes == cause).sum()} runs in settings {settings} score -inf: in evaluation, {reason}"
 
 

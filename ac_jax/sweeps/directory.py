@@ -5,10 +5,11 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ac_jax.errors import StorageError, notice
+from ac_jax.errors import notice
 from ac_jax.storage import arrays, files, format_1, identity
 from ac_jax.storage.plain import first_difference
 from ac_jax.storage.tables import explicit, to_table
@@ -23,40 +24,46 @@ _RUNS = "runs"
 
 def as_begun(directory: Path, configs: list[Config]) -> list[Config]:
     """The configs, with what they leave open as it was when the directory's sweep began."""
-    stored = files.read_manifest(directory / MANIFEST)["configs"] if (directory / MANIFEST).exists() else []
-    return list(map(identity.as_begun, configs, stored)) if len(stored) == len(configs) else configs
+    return (
+        list(map(identity.format_1_defaults, configs))
+        if files.format_of(directory / MANIFEST) == 1
+        else configs
+    )
 
 
 def claim(
-    directory: Path, settings: list[Setting], configs: list[Config], seeds: int, words: np.ndarray, how: Score
+    directory: Path,
+    settings: list[Setting],
+    configs: list[Config],
+    seeds: int,
+    key_data: np.ndarray,
+    how: Score,
 ) -> None:
     """Make a locked directory this sweep's, or check that it already is."""
-    if (directory / MANIFEST).exists():
-        manifest = files.read_manifest(directory / MANIFEST)
+    origin = {"seeds": seeds, "key": key_data.tolist()}
+
+    def content() -> dict[str, Any]:
+        pairs = zip(settings, labelled(settings), strict=True)
+        return origin | {
+            "score": dataclasses.asdict(how),
+            "settings": [
+                {path: x if _is_plain(x) else names[path] for path, x in row.items()} for row, names in pairs
+            ],
+            "configs": [to_table(explicit(config)) for config in configs],
+            "identities": [identity.identity(config) for config in configs],
+        }
+
+    def difference(manifest: dict[str, Any]) -> str | None:
         stored = manifest.get("identities", manifest["configs"])
-        difference = first_difference(
-            {"seeds": manifest["seeds"], "key": manifest["key"], "settings": len(stored)},
-            {"seeds": seeds, "key": words.tolist(), "settings": len(configs)},
+        old = {name: manifest[name] for name in origin} | {"settings": len(stored)}
+        each = (
+            f"in setting {i}, {text}"
+            for i, text in enumerate(map(identity.difference, stored, configs))
+            if text
         )
-        differences = enumerate(map(identity.difference, stored, configs))
-        if difference := difference or next(
-            (f"in setting {index}, {text}" for index, text in differences if text), None
-        ):
-            raise StorageError(f"{directory} holds another sweep: {difference}. Nothing was changed")
-        return
-    files.require_empty(directory, "sweep")
-    pairs = zip(settings, labelled(settings), strict=True)
-    manifest = {
-        "seeds": seeds,
-        "key": words.tolist(),
-        "score": dataclasses.asdict(how),
-        "settings": [
-            {path: x if _is_plain(x) else names[path] for path, x in row.items()} for row, names in pairs
-        ],
-        "configs": [to_table(explicit(config)) for config in configs],
-        "identities": [identity.identity(config) for config in configs],
-    }
-    files.write_manifest(directory / MANIFEST, manifest)
+        return first_difference(old, origin | {"settings": len(configs)}) or next(each, None)
+
+    files.claim(directory / MANIFEST, "sweep", content, difference)
 
 
 def _is_plain(value: object) -> bool:

@@ -45,7 +45,7 @@ class LogUniform(Uniform):
         return self.low * (self.high / self.low) ** quantile
 
 
-def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, words: np.ndarray) -> list[Setting]:
+def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, key_data: np.ndarray) -> list[Setting]:
     """The product of the lists, times `samples` joint draws from the ranges, which vary fastest."""
     if not isinstance(grid, Mapping) or not all(isinstance(path, str) for path in grid):
         raise ConfigError(f"grid must be a dict from field names to lists of values, not {grid!r}")
@@ -59,7 +59,7 @@ def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, words: np.n
             f"{count:,} settings × {seeds:,} seeds is past the limit of {MOST_SETTINGS:,} settings "
             f"and {MOST_RUNS:,} runs"
         )
-    quantiles = np.random.default_rng(words).random((samples or 1, len(ranges))).tolist()
+    quantiles = np.random.default_rng(key_data).random((samples or 1, len(ranges))).tolist()
     draws = [{path: ranges[path].at(q) for path, q in zip(ranges, row, strict=True)} for row in quantiles]
     points = itertools.product(*lists.values())
     chosen = (dict(zip(lists, point, strict=True)) | draw for point in points for draw in draws)

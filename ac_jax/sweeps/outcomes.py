@@ -1,7 +1,7 @@
 """What is kept of each run in a sweep, gathered batch by batch."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 
 from ac_jax.backend import memory
-from ac_jax.core.random import fast_key
+from ac_jax.backend.keys import fast_key
+from ac_jax.backend.stacks import rows_of
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
-from ac_jax.runner.pacing import Pacer
+from ac_jax.runner.many import trained
 from ac_jax.storage import agents, arrays
-from ac_jax.sweeps import batches
-from ac_jax.sweeps.turns import train_batch
-from ac_jax.training import metrics, placement
+from ac_jax.training import metrics
 from ac_jax.training.config import Config
+from ac_jax.training.plan import Plan
 
 MOST_RESULT_BYTES = 8 * 2**30
 FOR_RUNS, FOR_FRESH_RUNS = 3, 4
@@ -36,34 +36,34 @@ class Outcome(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _derived_keys(words: Any, count: int, purpose: int) -> Array:
+def _derived_keys(key_data: Any, count: int, purpose: int) -> Array:
     """Raw keys. The nth depends on nothing but the sweep's key, the purpose and n."""
-    return jax.random.key_data(jax.random.split(fast_key(words, purpose), count))
+    return jax.random.key_data(jax.random.split(fast_key(key_data, purpose), count))
 
 
 class Outcomes:
     """Each setting's `Outcome`, with a leading axis of seeds, filled in as batches finish."""
 
     def __init__(
-        self, configs: Sequence[Config], words: np.ndarray, seeds: int, purpose: int = FOR_RUNS
+        self, configs: Sequence[Config], key_data: np.ndarray, seeds: int, purpose: int = FOR_RUNS
     ) -> None:
         self.plans = [config.plan() for config in configs]
-        self.groups = batches.groups(self.plans)
+        self.groups = _groups(self.plans)
         self.finished = np.zeros((len(configs), seeds), bool)
         self._templates = {}
         for group in self.groups:
             plan = self.plans[group[0]]
             history = jax.ShapeDtypeStruct(metrics.history_shape(len(plan.window_ends)), np.float32)
-            template = Outcome(plan.agent_shapes(), history, jax.ShapeDtypeStruct((), bool))
+            template = Outcome(plan.shapes.agent, history, jax.ShapeDtypeStruct((), bool))
             self._templates.update(dict.fromkeys(group, template))
-        size = seeds * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._templates))
+        size = seeds * memory.bytes_of(self._templates)
         if size > MOST_RESULT_BYTES:
             raise ConfigError(
                 f"this sweep's agents and metrics would take {size / 2**30:.1f} GiB; "
                 f"the limit is {MOST_RESULT_BYTES / 2**30:.0f} GiB"
             )
         memory.require(size, memory.host_bytes(), "sweep fewer settings or seeds, or lower log_points")
-        self.keys = np.asarray(_derived_keys(words, seeds, purpose))
+        self.keys = np.asarray(_derived_keys(key_data, seeds, purpose))
         self.of_setting: list[Outcome] = [
             jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), self._templates[setting])
             for setting in range(len(configs))
@@ -80,19 +80,14 @@ class Outcomes:
                 target[runs[rows, 1]] = leaf[rows]
         self.finished[tuple(runs.T)] = True
 
-    def train_the_rest(self) -> Any:
+    def train_the_rest(self) -> Iterator[tuple[np.ndarray, arrays.Arrays]]:
         """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
         for plans, runs in self.by_group(~self.finished):
-            plan = plans[runs[0, 0]]
-            pacer = Pacer(plan, most_ticks=placement.ticks_per_call(plan))
-            for batch in batches.cut(plans, runs, batches.training_lanes(plan), take_turns=True):
-                self.add(
-                    batch.runs,
-                    stored := arrays.named(Outcome(*train_batch(batch, self.keys, pacer)).naming()),
-                )
-                yield batch.runs, stored
+            for batch, ends in trained(plans, runs, self.keys):
+                self.add(batch, stored := arrays.named(Outcome(*ends).naming()))
+                yield batch, stored
 
-    def by_group(self, wanted: np.ndarray) -> Any:
+    def by_group(self, wanted: np.ndarray) -> Iterator[tuple[dict[int, Plan], np.ndarray]]:
         """Each group's plans by setting, with its wanted runs as (setting, seed) rows."""
         runs = np.argwhere(wanted)
         for group in self.groups:
@@ -101,4 +96,15 @@ class Outcomes:
 
     def agent(self, setting: int, seed: int) -> Agent:
         """One run's agent."""
-        return jax.tree.map(lambda array: array[seed], self.of_setting[setting].agent)
+        return rows_of(self.of_setting[setting].agent, seed)
+
+
+def _groups(plans: Sequence[Plan]) -> list[list[int]]:
+    """The plans' indices, gathered so that within a group only floats differ."""
+    found: dict[Any, list[int]] = {}
+    for index, plan in enumerate(plans):
+        leaves, structure = jax.tree.flatten(plan)
+        found.setdefault((structure, tuple(map(np.shape, leaves)), plan.window_ends.tobytes()), []).append(
+            index
+        )
+    return list(found.values())

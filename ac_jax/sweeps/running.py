@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.experimental import multihost_utils
 
-from ac_jax.core.random import key_words
+from ac_jax.backend.keys import checked_key_data
+from ac_jax.backend.stacks import agreed
 from ac_jax.errors import ConfigError, StorageError, notice
 from ac_jax.runner.progress import progress_bar
 from ac_jax.settings import Count, validated
@@ -53,23 +53,23 @@ def sweep(
     if not isinstance(config, Config):
         raise ConfigError(f"sweep takes a Config, not {config!r}")
     seeds, samples = validated("seeds", Count, seeds), validated("samples", Count | None, samples)
-    words, how = np.asarray(key_words(key)), Score(**score)
-    settings = expand({} if grid is None else grid, samples, seeds, words)
+    key_data, how = np.asarray(checked_key_data(key)), Score(**score)
+    settings = expand({} if grid is None else grid, samples, seeds, key_data)
     configs = [configured(config, setting) for setting in settings]
     path = Path() if directory is None else files.located(directory)
     configs = configs if directory is None else on_disk.as_begun(path, configs)
-    outcomes, writes = Outcomes(configs, words, seeds), directory is not None and jax.process_index() == 0
+    outcomes, writes = Outcomes(configs, key_data, seeds), directory is not None and jax.process_index() == 0
     for sentence in caveats.never_read(settings, outcomes).values():
         notice(sentence)
 
     with files.exclusive(path) if writes else contextlib.nullcontext():
         if writes:
-            on_disk.claim(path, settings, configs, seeds, words, how)
+            on_disk.claim(path, settings, configs, seeds, key_data, how)
         if directory is not None:
             for batch in on_disk.read_batches(path, set_aside=writes):
                 outcomes.add(*batch)
-            if jax.process_count() > 1:
-                multihost_utils.assert_equal(outcomes.finished, "every process must see the same directory.")
+            if (agreed(outcomes.finished) != outcomes.finished).any():
+                raise StorageError(f"every process must see the same {path}")
         done = int(outcomes.finished.sum())
         with progress_bar(progress, total=outcomes.finished.size, initial=done, unit=" runs") as bar:
             for runs, stored in outcomes.train_the_rest():
@@ -96,19 +96,23 @@ def load_study(directory: files.PathLike, **own: Any) -> Study:
         raise StorageError(
             f"this sweep's grid has its author's own objects for {swept.pop()}: call sweep again to open it"
         )
-    for role in (
-        role for role, given in own.items() if given is not None and role in manifest["settings"][0]
-    ):
-        raise ConfigError(f"this sweep's grid varies {role}, so one {role}= cannot stand for it")
+    settings = [
+        {name: tuple(x) if isinstance(x, list) else x for name, x in row.items()}
+        for row in manifest["settings"]
+    ]
+    given = {role for role, thing in own.items() if thing is not None}
+    if varied := given & settings[0].keys():
+        raise ConfigError(f"this sweep's grid varies {min(varied)}, so one object cannot stand for it")
     configs = [from_table(table, **own) for table in manifest["configs"]]
+    if again := [name for name in settings[0] if name.partition(".")[0] in given]:  # the grid wins over those
+        configs = [
+            configured(each, {name: row[name] for name in again})
+            for each, row in zip(configs, settings, strict=True)
+        ]
     outcomes = Outcomes(configs, np.array(manifest["key"], np.uint32), manifest["seeds"])
     for batch in on_disk.read_batches(path, set_aside=False):
         outcomes.add(*batch)
     if not outcomes.finished.all():
         done, total = outcomes.finished.sum(), outcomes.finished.size
         raise StorageError(f"{path} has {done:,} of its {total:,} runs: call sweep again to finish it")
-    settings = [
-        {name: tuple(x) if isinstance(x, list) else x for name, x in row.items()}
-        for row in manifest["settings"]
-    ]
     return Study(settings, configs, outcomes, Score(**manifest["score"]))

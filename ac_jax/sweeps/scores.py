@@ -7,15 +7,12 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from ac_jax.core.hardware import on_cpu
+from ac_jax.backend import stacks
 from ac_jax.errors import ConfigError
 from ac_jax.settings import Count, Settings
-from ac_jax.sweeps import batches
 from ac_jax.sweeps.outcomes import Outcomes
 from ac_jax.training.evaluation import HORIZON, play_episodes
 from ac_jax.training.plan import Plan
-
-_EVALUATION_LANES = 256  # on an accelerator; on CPU one run's episodes already fill a chunk
 
 
 class Score(Settings):
@@ -55,17 +52,17 @@ def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> t
     """The mean of `evaluate`, with each run's config and key, or NaN; and why an evaluation failed, or 0."""
     scores, causes = np.full(wanted.shape, np.nan), np.zeros(wanted.shape, int)
     for plans, runs in outcomes.by_group(wanted):
-        for batch in batches.cut(plans, runs, 1 if on_cpu() else _EVALUATION_LANES):
-            agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in batch.padded))
-            found = batch.fetch(batch.map(_evaluator(episodes), (agents, outcomes.keys[batch.padded[:, 1]])))
-            scores[tuple(batch.runs.T)], causes[tuple(batch.runs.T)] = (x[: len(batch.runs)] for x in found)
+        for stack in stacks.cut(plans, runs, stacks.wide_runs_per_device(), plans[runs[0, 0]].work.kernels):
+            agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in stack.padded))
+            found = stack.map(_evaluator(episodes), (agents, outcomes.keys[stack.padded[:, 1]]))
+            scores[tuple(stack.runs.T)], causes[tuple(stack.runs.T)] = stack.fetch(found)
     return scores, causes
 
 
 @functools.cache
 def _evaluator(episodes: int) -> Callable:
     def mean_return(plan: Plan, inputs: Any) -> Any:
-        evaluation, cause = play_episodes(plan.task, inputs[0], inputs[1], HORIZON, episodes, False)
+        evaluation, cause = play_episodes(plan.environment, inputs[0], inputs[1], HORIZON, episodes, False)
         return evaluation.returns.mean(), cause
 
     return mean_return

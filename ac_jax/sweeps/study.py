@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -18,36 +18,9 @@ from ac_jax.sweeps.labels import labelled
 from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes
 from ac_jax.sweeps.scores import Score, evaluated_return, mean_reward
 from ac_jax.sweeps.statistics import Estimate
+from ac_jax.sweeps.summary import Row, Summary
 from ac_jax.training.config import Config
 from ac_jax.training.metrics import summarize
-
-
-class Row(NamedTuple):
-    """One setting's interquartile mean over its seeds, with a 95% interval. Rank 1 is the best."""
-
-    setting: Setting
-    score: float
-    low: float
-    high: float
-    diverged: int
-    rank: int
-
-
-class Summary(list[Row]):
-    """One `Row` for each setting, in the settings' order. It prints as a table, with its `notes` below."""
-
-    notes: tuple[str, ...] = ()  # what must be known to read the ranks rightly
-
-    def __repr__(self) -> str:
-        lines = [[*self[0].setting, "score", "95% interval", "diverged", "rank"]] + [
-            [*names.values(), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
-            for names, (_, score, low, high, diverged, rank) in zip(
-                labelled([row.setting for row in self]), self, strict=True
-            )
-        ]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        table = ("  ".join(map(str.rjust, line, widths)) for line in lines)
-        return "\n".join([*table, *(f"note: {note}" for note in self.notes)])
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -86,7 +59,7 @@ class Study:
         """As `Result.metrics`, with axes (settings, seeds, windows). Shorter runs are padded with NaN."""
         pairs = zip(self.configs, self._outcomes.of_setting, strict=True)
         each = [
-            summarize(outcome.history, config.algorithm.centred, config.total_steps)
+            summarize(outcome.history, config.algorithm.own_metrics, config.total_steps)
             for config, outcome in pairs
         ]
         windows = max(metrics["steps"].shape[-1] for metrics in each)
@@ -206,16 +179,18 @@ class Study:
 
         "curves" draws `metric` against steps for the best eight settings.
         """
-        from ac_jax.sweeps import plots  # pyplot is slow to import
+        from ac_jax.pictures import studies  # only now, since pyplot is slow to import
 
-        return plots.plot(self, kind, metric, self._how(score, options))
+        return studies.plot(self, kind, metric, self._how(score, options))
 
     @functools.cached_property
     def _tasks(self) -> list[list[int]]:
         """The settings, gathered by environment, and by whether it is scored per step or per episode."""
         found: dict[Any, list[int]] = {}
         for index, plan in enumerate(self._outcomes.plans):
-            found.setdefault((plan.task.env, plan.task.time_limit == "none"), []).append(index)
+            found.setdefault((plan.environment.source, plan.environment.time_limit == "none"), []).append(
+                index
+            )
         return list(found.values())
 
     def _evaluation(self, episodes: int) -> tuple[np.ndarray, np.ndarray]:

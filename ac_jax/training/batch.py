@@ -1,4 +1,4 @@
-"""The only code that knows how a batch is cut into chunks and summed over devices."""
+"""The `Batch` that a method gets: its means and minibatches, over chunks and devices."""
 
 import dataclasses
 import math
@@ -8,159 +8,96 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from ac_jax.algorithms import Experience
-from ac_jax.core.hardware import on_cpu
-from ac_jax.core.lockstep import largest
+from ac_jax.backend import chunks
+from ac_jax.backend.keys import permutation
+from ac_jax.backend.shards import Shards
 from ac_jax.errors import ConfigError
-from ac_jax.models.base import Model
-from ac_jax.training.placement import AXIS, cache_factor
 from ac_jax.training.plan import Plan
 
 
-def chunked_map(function: Callable, samples: Any, model: Model, steps_each: int = 1) -> Any:
-    """`jax.vmap(function)(samples)`, a few at a time on CPU so that activations stay in cache."""
-    count, chunks, size = _cut(samples, model, steps_each)
-    if chunks == 1:
-        return jax.vmap(function)(samples)
+@dataclasses.dataclass(frozen=True)
+class DeviceBatch:
+    """One device's share of the environments, at one update. `Batch` documents the methods."""
 
-    def joined(array: Array) -> Array:
-        rows, last = array.reshape(chunks * size, *array.shape[2:]), (chunks - 1) * size
-        return rows if len(rows) == count else jnp.concatenate([rows[:last], rows[last - count :]])
+    plan: Plan
+    shards: Shards
+    clock: Array
+    key: Array
 
-    outputs = jax.lax.map(
-        lambda index: jax.vmap(function)(_chunk(samples, index, size)[0]), jnp.arange(chunks)
-    )
-    return jax.tree.map(joined, outputs)
+    @property
+    def keys(self) -> Array:
+        return jax.vmap(jax.random.fold_in, (None, 0))(self.key, self.shards.numbers)
 
+    @property
+    def has_padding(self) -> bool:
+        """Whether any step of a rollout may not be `valid`."""
+        return self.shards.padded or self.plan.collection.is_last is not None
 
-def _chunk(samples: Any, index: Array, size: int) -> tuple[Any, Array | bool]:
-    """One chunk's samples, and which of them are new: the last chunk may overlap the one before."""
-    count = len(jax.tree.leaves(samples)[0])
-    start = jnp.minimum(index * size, count - size)
-    chunk = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), samples)
-    return chunk, count % size == 0 or start + jnp.arange(size) >= index * size
+    def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
+        last = self.plan.deadlines[-1] - 1
+        left = (last - self.clock).astype(float) * parts + (parts - 1 - part)
+        whole = last.astype(float) * parts + (parts - 1)
+        return jnp.where(whole > 0, left / whole, 1.0)  # a run of a single gradient step takes it whole
 
+    def map(self, function: Callable, samples: Any) -> Any:
+        return chunks.chunked_map(function, samples, self.plan.model.arithmetic, _steps_each(samples))
 
-def _cut(samples: Any, model: Model, steps_each: int) -> tuple[int, int, int]:
-    """The number of samples, the number of chunks, and the samples in a chunk."""
-    count = len(jax.tree.leaves(samples)[0])
-    # A recurrent model's matrix products take one step of each sample at a time.
-    largest_size = (
-        cache_factor() * model.chunk_steps // (8 if model.recurrent else steps_each) if on_cpu() else count
-    )
-    # Two chunks gain less from the cache than the loop over them costs.
-    chunks = 1 if count <= 2 * largest_size else math.ceil(count / max(largest_size, 1))
-    return count, chunks, math.ceil(count / chunks)
+    def mean(self, per_environment: Any, weights: Array | None = None) -> Any:
+        weights = self.shards.without_padding(jnp.ones(self.shards.share) if weights is None else weights)
+        weights /= self.plan.num_envs
+        return self.shards.total(jax.tree.map(lambda x: jnp.tensordot(weights, x, axes=1), per_environment))
+
+    def mean_gradient(self, objective: Callable, params: Any, samples: Any) -> tuple[Any, Any]:
+        count = len(jax.tree.leaves(samples)[0]) / self.shards.share * self.plan.num_envs  # over all devices
+
+        def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
+            outputs = chunks.masked(counted, jax.vmap(objective, (None, 0))(params, chunk))
+            return jax.tree.map(lambda array: array.sum(axis=0) / count, outputs)
+
+        def gradient(chunk: Any, counted: Array | bool) -> Any:
+            return jax.grad(share_of_mean, has_aux=True)(params, chunk, counted)
+
+        counted = _is_real(samples) if self.has_padding else None
+        return self.shards.total(
+            chunks.chunked_sum(gradient, samples, self.plan.model.arithmetic, _steps_each(samples), counted)
+        )
+
+    def segments(self, rollout: Any) -> Any:
+        # With every first step before any second, the padding comes last, and its chunks are skipped.
+        by_time = self.plan.collection.is_last and not self.plan.model.recurrent
+        return self._segments(jax.tree.map(lambda x: x.swapaxes(0, 1), rollout) if by_time else rollout)
+
+    def minibatches(self, rollout: Any, epochs: int, count: int) -> Callable[[Array], Any]:
+        """Each smallest group of environments that divides evenly is shuffled on its own.
+
+        So the minibatches are the same however many devices share the environments.
+        """
+        samples = self._segments(rollout)
+        each = len(jax.tree.leaves(samples)[0]) // self.shards.share
+        group = count // math.gcd(count, each)
+
+        def shuffled(key: Array, first: Array) -> Array:
+            orders = jax.vmap(lambda key: permutation(key, group * each))(jax.random.split(key, epochs))
+            time, member = jnp.divmod(orders, group)
+            return ((first + member) * each + time).reshape(epochs * count, -1)
+
+        indices = jax.vmap(shuffled, out_axes=1)(self.keys[::group], jnp.arange(0, self.shards.share, group))
+        indices = indices.reshape(epochs * count, -1)
+        return lambda number: chunks.take_rows(samples, indices[number])
+
+    def _segments(self, rollout: Any) -> Any:
+        return (
+            rollout
+            if self.plan.model.recurrent
+            else jax.tree.map(lambda x: x.reshape(-1, 1, *x.shape[2:]), rollout)
+        )
 
 
 def _steps_each(samples: Any) -> int:
     """The steps in one sample: its smallest leaves, such as the rewards, hold one number a step."""
     return min(leaf.size // len(leaf) for leaf in jax.tree.leaves(samples))
-
-
-@dataclasses.dataclass(frozen=True)
-class DeviceBatch:
-    """The `Batch` that algorithms get: one device's share of the environments, at one update."""
-
-    plan: Plan
-    shards: int
-    clock: Array
-    common_key: Array
-
-    @property
-    def keys(self) -> Array:
-        """See `Batch`."""
-        return jax.vmap(jax.random.fold_in, (None, 0))(self.common_key, self.numbers)
-
-    @property
-    def numbers(self) -> Array:
-        """Each of this device's environments' number in the whole run."""
-        return self._shard * self._share + jnp.arange(self._share)
-
-    @property
-    def has_spares(self) -> bool:
-        """Whether spare environments were added to make the devices' shares equal."""
-        return self.plan.num_envs % self.shards > 0
-
-    def without_spares(self, per_environment: Any) -> Any:
-        """With zeros for the spare environments, which makes their experience padding."""
-        return (
-            _masked(self.numbers < self.plan.num_envs, per_environment)
-            if self.has_spares
-            else per_environment
-        )
-
-    def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
-        """See `Batch`. A run of a single gradient step takes it whole."""
-        last_tick = self.plan.deadlines[-1] - 1
-        left = (last_tick - self.clock).astype(float) * parts + (parts - 1 - part)
-        whole = last_tick.astype(float) * parts + (parts - 1)
-        return jnp.where(whole > 0, left / whole, 1.0)
-
-    def map(self, function: Callable, samples: Any) -> Any:
-        """See `Batch`."""
-        return chunked_map(function, samples, self.plan.model, _steps_each(samples))
-
-    def mean(self, per_environment: Any, weights: Array | None = None) -> Any:
-        """See `Batch`."""
-        weights = (
-            self.without_spares(jnp.ones(self._share) if weights is None else weights) / self.plan.num_envs
-        )
-        return self.total(jax.tree.map(lambda array: jnp.tensordot(weights, array, axes=1), per_environment))
-
-    def mean_gradient(
-        self, objective: Callable, params: Any, samples: Any, live: Array | None = None
-    ) -> tuple[Any, Any]:
-        """See `Batch`."""
-        count, chunks, size = _cut(samples, self.plan.model, _steps_each(samples))
-        real_samples = count / self._share * self.plan.num_envs  # over all devices
-
-        def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
-            outputs = jax.vmap(objective, (None, 0))(params, chunk)
-            outputs = _masked(counted & _is_real(chunk) if self.has_spares else counted, outputs)
-            return jax.tree.map(lambda array: array.sum(axis=0) / real_samples, outputs)
-
-        gradient = jax.grad(share_of_mean, has_aux=True)
-        if chunks == 1:
-            return self.total(gradient(params, samples, True))
-
-        @jax.jit  # traced once, for its shapes and for the loop
-        def chunk_gradient(index: Array) -> Any:
-            return gradient(params, *_chunk(samples, index, size))
-
-        def add_chunk(index: Array, sums: Any) -> Any:
-            return jax.tree.map(jnp.add, sums, chunk_gradient(jnp.int32(index)))
-
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_gradient, jnp.int32(0)))
-        needed = chunks if live is None else jnp.minimum(largest(-(-live // size)), chunks)
-        return self.total(jax.lax.fori_loop(0, needed, add_chunk, zeros))
-
-    def in_own_slot(self, number: Array) -> Array:
-        """A vector whose `total` has each device's number."""
-        return jnp.where(jnp.arange(self.shards) == self._shard, number, 0.0)
-
-    def total(self, tree: Any) -> Any:
-        """The sum over devices, in one exchange."""
-        if self.shards == 1:
-            return tree
-        flat, unravel = ravel_pytree(tree)
-        return unravel(jax.lax.psum(flat, AXIS))
-
-    @property
-    def _shard(self) -> Array | int:
-        return jax.lax.axis_index(AXIS) if self.shards > 1 else 0
-
-    @property
-    def _share(self) -> int:
-        return math.ceil(self.plan.num_envs / self.shards)
-
-
-def _masked(keep: Array | bool, samples: Any) -> Any:
-    return jax.tree.map(
-        lambda x: jnp.where(jnp.reshape(keep, (-1,) + (1,) * (x.ndim - 1)), x, jnp.zeros_like(x)), samples
-    )
 
 
 def _is_real(samples: Any) -> Array:

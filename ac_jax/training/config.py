@@ -7,10 +7,10 @@ import jax
 
 from ac_jax.algorithms import ActorCritic, Algorithm
 from ac_jax.envs import registry
-from ac_jax.envs.contract import checked_environment
-from ac_jax.envs.params import fields_of, override
-from ac_jax.envs.registry import TimeLimit
-from ac_jax.envs.task import Task
+from ac_jax.envs.adapters import adapted, default_params
+from ac_jax.envs.environment import Environment, TimeLimit
+from ac_jax.envs.params import differences, fields_of, override
+from ac_jax.envs.registry import make
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
 from ac_jax.models.neural import MLP, Conv, as_model
@@ -58,59 +58,51 @@ class Config(Settings):
         if isinstance(self.env, str):
             vars(self)["env"] = registry.canonical_id(self.env)
         if self.env_params is not None:
-            vars(self)["env_params"] = _typed_params(checked_environment(self.env), self.env_params)
-        self.plan().check_limits()
+            vars(self)["env_params"] = _typed_params(default_params(self.env), self.env_params)
+        (plan := self.plan()).check_limits()
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(plan)):
+            vars(self)["_plan"] = plan
 
     def replace(self, **fields: Any) -> Self:
-        """A copy with other values for some fields. A dict of `env_params` changes the present ones."""
-        changes = fields.get("env_params")
-        if isinstance(changes, Mapping) and fields_of(self.env_params) is not None:
-            defaults = checked_environment(fields.get("env", self.env)).default_params
-            if isinstance(self.env_params, type(defaults)):
-                fields["env_params"] = override(self.env_params, changes)
+        """A copy with other values for some fields.
+
+        A dict of `env_params` changes the present ones. Another `env` gets only those that were changed.
+        """
+        changes, params = fields.get("env_params", {}), self.env_params
+        if isinstance(changes, Mapping) and fields_of(params) is not None:
+            if make(env := fields.get("env", self.env)) is not make(self.env):
+                params = override(default_params(env), differences(params, default_params(self.env)))
+            fields["env_params"] = override(params, changes)
         return super().replace(**fields)
 
-    def filled(self, **fields: Any) -> Self:
-        """A copy with these values for the fields that are left open."""
-        fields = {name: value for name, value in fields.items() if getattr(self, name) is None}
-        return self.replace(**fields) if fields else self
-
-    def task(self) -> Task:
-        """The environment, adapted."""
+    def plan(self) -> Plan:
+        """This config with every default filled in, as the loop reads it. It is worked out once."""
         if jax.config.read("jax_enable_x64"):
             raise ConfigError("jax_enable_x64 is on, and many gymnax environments fail under it: turn it off")
-        return Task.create(self.env, self.env_params, self.time_limit)
-
-    def plan(self) -> Plan:
-        """This config with every default filled in, as the loop reads it."""
-        task = self.task()
-        model = _default_model(task) if self.model is None else as_model(self.model)
+        if "_plan" in vars(self):
+            return vars(self)["_plan"]
+        environment = adapted(self.env, self.env_params, self.time_limit)
+        model = _default_model(environment) if self.model is None else as_model(self.model)
         by_the_book = not model.neural and self.algorithm.optimizer == "sgd"
         # `Linear` has no bias, so it needs its constant features left constant.
         normalize = model.neural or (not model.sparse and not by_the_book and "scale")
-        return Plan.create(
-            task,
-            self.algorithm.with_default_steps(model, task),
-            model,
-            normalize=normalize if self.normalize_observations is None else self.normalize_observations,
-            scale=not by_the_book if self.scale_rewards is None else self.scale_rewards,
-            num_envs=self.num_envs,
-            total_steps=self.total_steps,
-            log_points=self.log_points,
-        )
+        normalize = normalize if self.normalize_observations is None else self.normalize_observations
+        scale = not by_the_book if self.scale_rewards is None else self.scale_rewards
+        algorithm = self.algorithm.with_default_steps(model, environment)
+        plan = Plan(environment, algorithm, model, None, normalize, scale, self.num_envs)
+        return plan.scheduled(self.total_steps, self.log_points)
 
 
-def _default_model(task: Task) -> Model:
-    space = task.interface.observations
+def _default_model(environment: Environment) -> Model:
+    space = environment.observations
     if len(space.parts[0].shape) == 3 and Conv().fits(space):
         return Conv()
     # Continuous control needs a sharper critic than plain tanh layers learn in time.
-    return MLP() if task.interface.actions.discrete else MLP(activation="relu", layer_norm=True)
+    return MLP() if environment.actions.discrete else MLP(activation="relu", layer_norm=True)
 
 
-def _typed_params(env: Any, given: Any) -> Any:
+def _typed_params(defaults: Any, given: Any) -> Any:
     """The environment's own params type, with 10 as 10.0 where the default is a float."""
-    defaults = env.default_params
     if isinstance(given, Mapping):
         return override(defaults, given)
     if defaults is not None and not isinstance(given, type(defaults)):

@@ -6,19 +6,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ac_jax.backend.chunks import chunked_map
+from ac_jax.backend.keys import checked_key_data, fast_key
+from ac_jax.backend.loops import largest
 from ac_jax.backend.programs import Program
-from ac_jax.core.lockstep import largest
-from ac_jax.core.random import fast_key, key_words
 from ac_jax.core.statistics import compensated_sum
+from ac_jax.envs.environment import Environment
 from ac_jax.envs.params import NO_LIMIT
-from ac_jax.envs.task import Task
 from ac_jax.errors import ConfigError, TrainingError
 from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
 from ac_jax.training import faults
-from ac_jax.training.batch import chunked_map
+from ac_jax.training.acting import play
 from ac_jax.training.config import Config
-from ac_jax.training.rollout import play
 
 HORIZON = 10_000
 LONGEST_UNLIMITED_EPISODE = 100_000
@@ -54,29 +54,29 @@ def evaluate(
         greedy: Take the most likely action in place of a sampled one.
         horizon: The steps in each stretch of a task that never ends.
     """
-    task, words = task_for(config, agent), key_words(key)
+    environment, key_data = environment_for(config, agent), checked_key_data(key)
     episodes, horizon = validated("episodes", Count, episodes), validated("horizon", Count, horizon)
     for name, count in (("episodes", episodes), ("horizon", horizon)):
         if isinstance(count, int) and count > NO_LIMIT:
             raise ConfigError(f"{name}={count:,} is past the limit, {NO_LIMIT:,}")
     static = ("episodes", episodes), ("greedy", validated("greedy", bool, greedy))
     evaluation, cause = Program(play_episodes, static, too_large="play fewer episodes")(
-        task, agent, words, horizon
+        environment, agent, key_data, horizon
     )
     if not isinstance(cause, jax.core.Tracer) and int(cause):
-        raise TrainingError(f"in evaluation, {describe(int(cause), task)}")
+        raise TrainingError(f"in evaluation, {describe(int(cause), environment)}")
     return evaluation
 
 
-def describe(cause: int, task: Task) -> str:
+def describe(cause: int, environment: Environment) -> str:
     """Why an evaluation gave no return."""
     if cause == UNFINISHED:
         advice = "if the task never ends, set time_limit='none'"
-        return f"an episode had not ended after {_patience(task):,} steps; {advice}"
+        return f"an episode had not ended after {_patience(environment):,} steps; {advice}"
     return "the agent's policy is NaN or infinite" if cause == faults.POLICY else faults.CAUSES[cause]
 
 
-def task_for(config: Config, agent: Agent) -> Task:
+def environment_for(config: Config, agent: Agent) -> Environment:
     """The config's task, if this one agent can act in it."""
     if not isinstance(config, Config) or not isinstance(agent, Agent):
         raise ConfigError(
@@ -84,25 +84,30 @@ def task_for(config: Config, agent: Agent) -> Task:
         )
     if jnp.ndim(agent.average_reward):
         raise ConfigError("this is a stack of agents: map over it with jax.vmap")
-    task = config.task()
-    if not agent.fits(task.interface.observations, task.interface.actions):
+    environment = config.plan().environment
+    if not agent.fits(*environment.spaces):
         raise ConfigError("this agent was trained on other observation or action spaces than the config's")
-    return task
+    return environment
 
 
-def play_episodes(task: Task, agent: Agent, words: Array, horizon: Any, episodes: int, greedy: bool) -> Any:
+def play_episodes(
+    environment: Environment, agent: Agent, key_data: Array, horizon: Any, episodes: int, greedy: bool
+) -> Any:
     """The `Evaluation`, and the cause of a fault in any episode, or 0."""
-    endless = task.time_limit == "none"
-    limit, agent = horizon if endless else _patience(task), agent.acting_in(task)
+    endless = environment.time_limit == "none"
+    limit, agent = horizon if endless else _patience(environment), agent.acting_in(environment)
 
     def episode(key: Array) -> Any:
         def step(carry: Any) -> Any:
             time, running, total, length, cause, memory, position = carry
             seen = position.observation
             transition, memory, position = play(
-                task, agent, memory, position, jax.random.fold_in(key, time + 1), greedy
+                environment, agent, memory, position, jax.random.fold_in(key, time + 1), greedy
             )
-            symptoms = {faults.OBSERVATION: faults.poison(seen), faults.REWARD: 0 * transition.reward}
+            symptoms = {
+                faults.OBSERVATION: faults.nan_unless_finite(seen),
+                faults.REWARD: 0 * transition.reward,
+            }
             cause = jnp.where(
                 running, faults.first_cause(symptoms | faults.outside(agent.observations, seen)), cause
             )
@@ -110,10 +115,18 @@ def play_episodes(task: Task, agent: Agent, words: Array, horizon: Any, episodes
                 compensated_sum(total[0], total[1], jnp.where(running, transition.reward, 0.0)),
                 length + running,
             )
-            running &= (cause == 0) & (endless | ~(transition.terminated | transition.truncated))
+            running &= (cause == 0) & (endless | ~transition.ended)
             return time + 1, running, total, length, cause, memory, position
 
-        start = 0, True, (0.0, 0.0), 0, 0, agent.initial_memory(), task.reset(jax.random.fold_in(key, 0))
+        start = (
+            0,
+            True,
+            (0.0, 0.0),
+            0,
+            0,
+            agent.initial_memory(),
+            environment.reset(jax.random.fold_in(key, 0)),
+        )
         _, running, (total, _), length, cause, *_ = jax.lax.while_loop(
             lambda c: (c[0] < limit) & largest(c[1]), step, start
         )
@@ -123,11 +136,11 @@ def play_episodes(task: Task, agent: Agent, words: Array, horizon: Any, episodes
             else (total, length, jnp.where(running, UNFINISHED, cause))
         )
 
-    keys = jax.random.split(fast_key(words, _FOR_EVALUATION), episodes)
-    returns, lengths, causes = chunked_map(episode, keys, agent.model)
-    causes = jnp.where(faults.poison(agent.params.actor) != 0, faults.POLICY, causes)
+    keys = jax.random.split(fast_key(key_data, _FOR_EVALUATION), episodes)
+    returns, lengths, causes = chunked_map(episode, keys, agent.model.arithmetic)
+    causes = jnp.where(faults.nan_unless_finite(agent.params.actor) != 0, faults.POLICY, causes)
     return Evaluation(jnp.where(causes == 0, returns, jnp.nan), lengths), causes[jnp.argmax(causes != 0)]
 
 
-def _patience(task: Task) -> int:
-    return max(task.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)
+def _patience(environment: Environment) -> int:
+    return max(environment.longest_episode or 0, LONGEST_UNLIMITED_EPISODE)

@@ -8,7 +8,8 @@ from jax import Array
 
 from ac_jax.algorithms import Experience
 from ac_jax.core.statistics import compensated_sum
-from ac_jax.training.rollout import Notes
+from ac_jax.models.agent import Agent
+from ac_jax.training.acting import Notes
 
 # δ² is also summed in these units, one of which keeps it within float32 whatever the rewards' size.
 TINY_UNIT, HUGE_UNIT = 2.0**-60, 2.0**60
@@ -28,15 +29,15 @@ class Totals(NamedTuple):
     tiny_squared_error: Any = 0.0
     huge_squared_error: Any = 0.0
 
-    def after_update(self, squared_error: Array, average_reward: Array, reward_scale: Any) -> "Totals":
-        """Given the mean δ² and R̄ in scaled units."""
-        sizes = jnp.sqrt(squared_error) * reward_scale / np.float32([1, TINY_UNIT, HUGE_UNIT])
+    def after_update(self, squared_error: Array, agent: Agent) -> "Totals":
+        """Given the mean δ² in the agent's scaled units."""
+        sizes = jnp.sqrt(squared_error) * agent.reward_scale / np.float32([1, TINY_UNIT, HUGE_UNIT])
         errors = self.steps * jnp.minimum(sizes, 1e13) ** 2
         return self._replace(
             squared_error=errors[0],
             tiny_squared_error=errors[1],
             huge_squared_error=errors[2],
-            average_reward=self.steps * average_reward * reward_scale,
+            average_reward=self.steps * agent.average_reward * agent.reward_scale,
         )
 
 
@@ -45,7 +46,7 @@ def tally(rollout: Experience, notes: Notes) -> Totals:
     return Totals(
         steps=rollout.valid.sum().astype(float),
         episodes=rollout.ended.sum().astype(float),
-        reward=rollout.reward.sum(),
+        reward=rollout.raw_reward.sum(),
         episode_return=jnp.where(rollout.ended, notes.episode_return, 0.0).sum(),
         episode_length=jnp.where(rollout.ended, rollout.time + 1.0, 0.0).sum(),
         entropy=notes.entropy.sum(),
@@ -62,7 +63,7 @@ def accumulate(window: Array, totals: Totals) -> Array:
     return jnp.stack(compensated_sum(window[0], window[1], jnp.stack(totals)))
 
 
-def summarize(history: Any, centred: bool, total_steps: int) -> dict[str, Any]:
+def summarize(history: Any, own_metrics: tuple[str, ...], total_steps: int) -> dict[str, Any]:
     """One entry per window, from a NumPy array or a traced one."""
     xp = history.__array_namespace__()
     # Under a transformation there is no int64, so counts past 2³¹ are float32.
@@ -83,4 +84,4 @@ def summarize(history: Any, centred: bool, total_steps: int) -> dict[str, Any]:
         "td_error": xp.where(usual < 1e-9, tiny * TINY_UNIT, xp.where(usual > 1e9, huge * HUGE_UNIT, usual)),
         "entropy": sums.entropy / steps,
     }
-    return metrics | ({"average_reward": sums.average_reward / steps} if centred else {})
+    return metrics | {name: getattr(sums, name) / steps for name in own_metrics}

@@ -1,5 +1,6 @@
 """A config with its defaults filled in and its budget turned into a schedule."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,15 +10,17 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ac_jax.algorithms import Algorithm
-from ac_jax.core.random import fast_key
-from ac_jax.envs.task import Task
+from ac_jax.algorithms import Algorithm, Learner, Steps
+from ac_jax.backend.keys import fast_key
+from ac_jax.backend.memory import bytes_of
+from ac_jax.backend.placement import Work
+from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError
 from ac_jax.models.actions import actions_for
 from ac_jax.models.agent import Agent
 from ac_jax.models.base import Model
 
-MOST_TICKS = 2**31 - 1
+LAST_CLOCK = 2**31 - 1
 MOST_LOG_POINTS = 1_000_000
 MOST_TRACE_BYTES = 2 * 2**30
 MOST_ROLLOUT_BYTES = 8 * 2**30
@@ -26,123 +29,113 @@ MOST_ROLLOUT_BYTES = 8 * 2**30
 class Plan(struct.PyTreeNode):
     """What the loop reads. The budget is data, so a longer run needs no new compilation.
 
-    The loop's clock counts ticks. A tick is one update; or one step, where an update is whole episodes.
+    The loop's clock counts updates; or steps, where an update is whole episodes.
     """
 
-    task: Task
+    environment: Environment
     algorithm: Algorithm
     model: Model
-    window_ends: Any  # the tick at which each logging window closes
+    window_ends: Any  # the clock at which each logging window closes
     normalize: bool | str = struct.field(pytree_node=False)
     scale: bool = struct.field(pytree_node=False)
     num_envs: int = struct.field(pytree_node=False)
 
-    @classmethod
-    def create(
-        cls, task: Task, algorithm: Algorithm, model: Model, total_steps: int, log_points: int, **static: Any
-    ) -> "Plan":
-        """Round the budget down to whole updates, and cut it into windows."""
-        plan = cls(task, algorithm, model, None, **static)
-        if total_steps < plan.update_steps:
+    def scheduled(self, total_steps: int, log_points: int) -> "Plan":
+        """With the budget rounded down to whole updates, and cut into windows."""
+        if total_steps < self.update_steps:
             raise ConfigError(
-                f"total_steps={total_steps:,} is less than one update: {plan.num_envs:,} environments × "
-                f"{plan.rollout_length:,} steps = {plan.update_steps:,}"
+                f"total_steps={total_steps:,} is less than one update: {self.num_envs:,} environments × "
+                f"{self.collection.length:,} steps = {self.update_steps:,}"
             )
-        ticks = total_steps // plan.tick_steps
-        if ticks > MOST_TICKS:
+        end, windows = total_steps // self.clock_steps, min(log_points, total_steps // self.update_steps)
+        if end > LAST_CLOCK:
             raise ConfigError(
-                f"total_steps={total_steps:,} is past the limit, {MOST_TICKS * plan.tick_steps:,}"
+                f"total_steps={total_steps:,} is past the limit, {LAST_CLOCK * self.clock_steps:,}"
             )
-        windows = min(log_points, total_steps // plan.update_steps)
         if windows > MOST_LOG_POINTS:
             raise ConfigError(f"log_points={log_points:,} is past the limit, {MOST_LOG_POINTS:,}")
-        return plan.replace(window_ends=(np.arange(1, windows + 1) * ticks // windows).astype(np.int32))
+        return self.replace(window_ends=(np.arange(1, windows + 1) * end // windows).astype(np.int32))
 
     @property
-    def rollout_length(self) -> int:
-        """The steps of one environment between updates, at most."""
-        return self.algorithm.rollout_length(self.task)
+    def collection(self) -> Steps:
+        """The experience for one update."""
+        return self.algorithm.collection(self.environment)
 
     @property
     def update_steps(self) -> int:
         """The steps of all environments between updates, at most."""
-        return self.num_envs * self.rollout_length
+        return self.num_envs * self.collection.length
 
     @property
-    def tick_steps(self) -> int:
-        """The steps in one tick of the clock."""
-        return 1 if self.algorithm.whole_episodes else self.update_steps
+    def clock_steps(self) -> int:
+        """The steps in one count of the clock."""
+        return self.collection.clock_steps(self.num_envs)
 
     @property
-    def update_ticks(self) -> int:
-        """The ticks in one update, at most."""
-        return self.update_steps // self.tick_steps
-
-    @property
-    def traced(self) -> bool:
-        """Whether each environment has eligibility traces."""
-        return getattr(self.algorithm, "trace_decay", None) is not None
-
-    @property
-    def return_discount(self) -> float:
-        """Of the returns that set the reward scale. Centred values are of the size of a few rewards."""
-        return 0.0 if self.algorithm.centred else self.algorithm.gamma
+    def update_duration(self) -> int:
+        """How far one update moves the clock, at most."""
+        return self.update_steps // self.clock_steps
 
     @property
     def deadlines(self) -> Any:
-        """The tick at which each window is done: an update begins only if it is sure to end in time."""
-        return self.window_ends - (self.update_ticks - 1)
+        """The clock at which each window is done: an update begins only if it is sure to end in time."""
+        return self.window_ends - (self.update_duration - 1)
 
     def new_agent(self, key: Array, observation: list[Array]) -> Agent:
         """An untrained agent. One real observation seeds its statistics."""
-        space, algorithm = self.task.interface.observations, self.algorithm
-        model = self.model.adapted_to(self.task)
-        actions = actions_for(self.task, model)
-        agent = Agent.untrained(
-            key, model, space, observation, actions, self.normalize, self.scale, algorithm.action_values
+        model = self.model.adapted_to(self.environment)
+        actions, space = actions_for(self.environment, model), self.environment.observations
+        networks = self.algorithm.networks(actions.head)
+        return Agent.untrained(key, model, networks, space, observation, actions, self.normalize, self.scale)
+
+    @functools.cached_property
+    def shapes(self) -> Learner:
+        """The method's state, with shapes in place of arrays."""
+        return jax.eval_shape(_any_learner, self.replace(window_ends=None))
+
+    @functools.cached_property
+    def work(self) -> Work:
+        """The sizes from which the backend places the run."""
+        numbers = sum(math.prod(part.shape) for part in self.environment.observations.parts)
+        rollout = 4 * self.update_steps * (2 * numbers + 4 * getattr(self.model, "memory_size", 0) + 8)
+        state = bytes_of(self.shapes) + 2 * bytes_of(self.shapes.per_environment) + 80 * len(self.window_ends)
+        sizes = bytes_of(self.shapes.agent.params), rollout, state
+        return Work(
+            self.num_envs, self.collection.length, self.model.arithmetic, *sizes, self._steps_per_gradient
         )
-        if algorithm.centred and algorithm.objective == "discounted":
-            return agent.replace(centring_horizon=jnp.asarray(1 / (1 - algorithm.gamma)))
-        return agent
 
     def check_limits(self) -> None:
-        """Raise `ConfigError` if the parts cannot work together, or would not fit in memory."""
-        task, model, algorithm = self.task, self.model, self.algorithm
-        model.check_task(task)
-        algorithm.steps_per_gradient(task, model, self.num_envs)
+        """Raise `ConfigError` if the parts cannot work together, or are past a fixed limit."""
+        model, actions = self.model, self.environment.actions
+        model.check_environment(self.environment)
+        self.algorithm.steps_per_gradient(self.environment, model, self.num_envs)
         if model.sparse and self.normalize:
             raise ConfigError(
                 f"{type(model).__name__} reads raw observations: turn normalize_observations off"
             )
-        if algorithm.centred and task.time_limit == "terminal" and not task.interface.five_values:
-            raise ConfigError("average_reward and center_rewards need a task that never terminates")
-        preferences, actions = model.initial_preferences, task.interface.actions
+        preferences = model.initial_preferences
         if preferences is not None and not (actions.discrete and len(preferences) == actions.size):
             raise ConfigError("initial_preferences needs discrete actions, and one number for each")
-        self._check_size("one rollout", self.rollout_bytes(), MOST_ROLLOUT_BYTES)
-        if self.traced:
-            self._check_size("the traces", self.num_envs * self.weight_bytes(), MOST_TRACE_BYTES)
+        for what, size, limit in (
+            ("one rollout", self.work.record_bytes, MOST_ROLLOUT_BYTES),
+            ("the traces", bytes_of(self.shapes.per_environment), MOST_TRACE_BYTES),
+        ):
+            if size > limit:
+                raise ConfigError(
+                    f"with num_envs={self.num_envs:,}, {what} would take {size / 2**30:.1f} GiB; "
+                    f"the limit is {limit / 2**30:.0f} GiB"
+                )
 
-    def rollout_bytes(self) -> int:
-        """About how much memory one rollout takes."""
-        numbers = sum(math.prod(part.shape) for part in self.task.interface.observations.parts)
-        return 4 * self.update_steps * (2 * numbers + 4 * getattr(self.model, "memory_size", 0) + 8)
-
-    def weight_bytes(self) -> int:
-        """How much memory the actor's and the critic's weights take."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.agent_shapes().params))
-
-    def agent_shapes(self) -> Agent:
-        """An agent with shapes in place of arrays."""
-        return jax.eval_shape(_any_agent, self)
-
-    def _check_size(self, what: str, size: int, limit: int) -> None:
-        if size > limit:
-            raise ConfigError(
-                f"with num_envs={self.num_envs:,}, {what} would take {size / 2**30:.1f} GiB; "
-                f"the limit is {limit / 2**30:.0f} GiB"
-            )
+    def _steps_per_gradient(self, num_envs: int) -> int:
+        """0 where one device cannot have so many environments alone: plain `jnp` would see only those."""
+        if num_envs < self.num_envs and not vars(type(self.algorithm)).get("combines_through_batch"):
+            return 0
+        try:
+            return self.algorithm.steps_per_gradient(self.environment, self.model, num_envs)
+        except ConfigError:  # such as minibatches that do not divide them
+            return 0
 
 
-def _any_agent(plan: Plan) -> Agent:
-    return plan.new_agent(fast_key(jnp.zeros(2, np.uint32)), plan.task.interface.observations.zeros())
+def _any_learner(plan: Plan) -> Learner:
+    agent = plan.new_agent(fast_key(jnp.zeros(2, np.uint32)), plan.environment.observations.zeros())
+    return plan.algorithm.init(agent, plan.num_envs)

@@ -8,9 +8,9 @@ from jax import Array
 
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
+from ac_jax.training.acting import play
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
-from ac_jax.training.rollout import play
 
 _PROBE_ENVIRONMENTS, _PROBE_STEPS = 16, 1000
 _TOLERATED = 4.0  # rewards within this factor of the earlier ones are left to the running statistics
@@ -34,26 +34,38 @@ def _same_floats(wanted: Any, kept: Any) -> bool:
         return all(jnp.allclose(a, b, rtol=1e-6, atol=0) for a, b in comparable)
 
 
-def in_new_reward_units(plan: Plan, agent: Agent, key: Array) -> Agent:
+def inherited(plan: Plan, new: Agent, earlier: Agent, key: Array) -> Agent:
+    """A new agent with an earlier one's weights and statistics, which must have the same shapes."""
+    learned = ("params", "observation_moments", "return_moments", "average_reward")
+
+    def form(agent: Agent) -> Any:
+        shapes = [jax.tree.map(jnp.shape, getattr(agent, name)) for name in learned]
+        return shapes, jax.tree.structure(agent.model), any(agent.observation_moments) and agent.normalizes
+
+    if form(new) != form(earlier) or not earlier.fits(*plan.environment.spaces):
+        raise ConfigError("start must have the config's model, spaces, estimator and normalisation")
+    agent = new.replace(model=earlier.model, **{name: getattr(earlier, name) for name in learned})
+    return agent if agent.return_moments is None else _in_new_reward_units(plan, agent, key)
+
+
+def _in_new_reward_units(plan: Plan, agent: Agent, key: Array) -> Agent:
     """The agent with its reward scale measured anew, if this task's rewards are of another size.
 
     The critic's outputs are in units of that scale, so they stay right where rewards were only multiplied.
     A better policy also changes the returns' size, but then the critic's values have kept up with it.
     """
-    if agent.return_moments is None:
-        return agent
+    assert agent.return_moments is not None
 
     def step(carry: Any, key: Array) -> Any:
         memory, position, discounted = carry
         value = agent.value_of(position.observation, memory) / agent.reward_scale
-        transition, memory, position = play(plan.task, agent, memory, position, key, greedy=False)
-        discounted = plan.return_discount * discounted + transition.reward / agent.reward_scale
-        ended = transition.terminated | transition.truncated
-        return (memory, position, jnp.where(ended, 0.0, discounted)), (discounted, value)
+        transition, memory, position = play(plan.environment, agent, memory, position, key, greedy=False)
+        discounted = plan.algorithm.return_discount * discounted + transition.reward / agent.reward_scale
+        return (memory, position, jnp.where(transition.ended, 0.0, discounted)), (discounted, value)
 
     def probe(key: Array) -> Any:
-        keys = jax.random.split(key, min(plan.task.longest_episode or _PROBE_STEPS, _PROBE_STEPS) + 1)
-        return jax.lax.scan(step, (agent.initial_memory(), plan.task.reset(keys[0]), 0.0), keys[1:])[1]
+        keys = jax.random.split(key, min(plan.environment.longest_episode or _PROBE_STEPS, _PROBE_STEPS) + 1)
+        return jax.lax.scan(step, (agent.initial_memory(), plan.environment.reset(keys[0]), 0.0), keys[1:])[1]
 
     returns, values = map(_root_mean_square, jax.vmap(probe)(jax.random.split(key, _PROBE_ENVIRONMENTS)))
     ratios = jnp.stack([returns, returns / values])

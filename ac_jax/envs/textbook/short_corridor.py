@@ -7,7 +7,7 @@ from flax import struct
 from gymnax.environments import spaces
 from jax import Array
 
-from ac_jax.envs.textbook import TextbookEnvironment
+from ac_jax.envs.textbook.base import TextbookEnvironment
 
 SWITCHED_CELL, GOAL = 1, 3
 

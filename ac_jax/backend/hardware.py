@@ -1,9 +1,31 @@
-"""Giving JAX one CPU device per core."""
+"""The facts about the machine that the tuning depends on, and the switch that turns it off."""
 
 import os
 import re
 
 import jax
+
+PLAIN = os.environ.get("AC_JAX_PLAIN", "0") not in ("", "0")
+
+
+def on_cpu() -> bool:
+    """Whether work goes to CPU devices."""
+    return jax.default_backend() == "cpu"
+
+
+def tuned_for_cpu() -> bool:
+    """Whether the tuning for caches and vector units applies."""
+    return not PLAIN and on_cpu()
+
+
+def lone_device() -> bool:
+    """Whether one device has all the cores, so that XLA's threads are free to share a large kernel."""
+    return jax.local_device_count() == 1
+
+
+def cache_factor() -> int:
+    """A lone CPU device spreads each kernel over the cores, which pays only for large pieces of work."""
+    return 8 if lone_device() else 1
 
 
 def use_all_cores() -> int:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import ListedColormap
 
-from ac_jax import figures
 from ac_jax.envs.spaces import UNBOUNDED
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
+from ac_jax.pictures import figures
 from ac_jax.training.config import Config
-from ac_jax.training.evaluation import task_for
+from ac_jax.training.evaluation import environment_for
 from ac_jax.training.result import Result
 
 _RESOLUTION = 200
@@ -39,12 +39,12 @@ def maps(
     config: Config, agent: Agent, low: Sequence[float] | None = None, high: Sequence[float] | None = None
 ) -> Any:
     """A figure of the value and the most likely action over a two-dimensional Box, within its bounds."""
-    task, space = task_for(config, agent), agent.observations
+    environment, space = environment_for(config, agent), agent.observations
     if [(part.shape, part.categories) for part in space.parts] != [((2,), None)] or agent.model.recurrent:
         raise ConfigError("maps need observations of two numbers, and an agent without memory")
     if len(agent.actions.space.parts) > 1:
         raise ConfigError("maps need a single action space")
-    declared = task.observation_bounds()
+    declared = environment.bounds("observations")
     corners = np.array([declared[0] if low is None else low, declared[1] if high is None else high], float)
     if np.abs(corners).max() >= UNBOUNDED:
         raise ConfigError("these observations are unbounded: give maps low= and high=")

@@ -8,7 +8,7 @@ from flax import struct
 from gymnax.environments import spaces
 from jax import Array
 
-from ac_jax.envs.textbook import ContinuingEnvironment
+from ac_jax.envs.textbook.base import ContinuingEnvironment
 
 SERVERS = 10
 PRIORITIES = 4

@@ -1,10 +1,11 @@
 """Cheap random keys and permutations for the inner loop.
 
 On CPU, JAX's threefry compiles to a loop that fuses with nothing, and costs more than a small
-environment. These keys work with all of `jax.random` but `poisson`. They are not cryptographic.
+simulation's step. These keys work with all of `jax.random` but `poisson`. They are not cryptographic.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.extend.random
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ac_jax.backend.hardware import PLAIN
+from ac_jax.backend.tuning import fence
 from ac_jax.errors import ConfigError
 
 _FOR_KEYS, _FOR_BITS = np.uint32(0x9E3779B9), np.uint32(0x85EBCA6B)
@@ -40,8 +43,14 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 
 def _fold_in(key: Array, data: Array) -> Array:
-    # Without the barrier, XLA fuses a whole chain of derived keys, in time exponential in its length.
-    return jax.lax.optimization_barrier(jnp.stack(_scramble(key, data.astype(np.uint32), _FOR_KEYS), axis=-1))
+    derived = jnp.stack(_scramble(key, data.astype(np.uint32), _FOR_KEYS), axis=-1)
+    # Left alone, XLA fuses a whole chain of derived keys, in time exponential in its length. A loop that
+    # changes nothing stops that as well as a barrier does.
+    return (
+        jax.lax.fori_loop(0, 2, lambda _, key: ~key, derived)
+        if PLAIN
+        else jax.lax.optimization_barrier(derived)
+    )
 
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
@@ -59,9 +68,14 @@ _GENERATOR = jax.extend.random.define_prng_impl(
 )
 
 
-def key_words(key: Array) -> Array:
-    """The uint32 words of one typed or raw key, or a clear error for anything else."""
-    if hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+def is_key(leaf: Any) -> bool:
+    """Whether this is a typed key, which NumPy cannot hold."""
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def checked_key_data(key: Array) -> Array:
+    """The raw data of one typed or raw key, or a clear error for anything else."""
+    if is_key(key):
         if key.shape == ():
             return jax.random.key_data(key)
     elif getattr(key, "dtype", None) == np.uint32 and key.shape in ((2,), (4,)):
@@ -70,10 +84,10 @@ def key_words(key: Array) -> Array:
     raise ConfigError(f"key must be one JAX key, such as jax.random.key(0), not {given}")
 
 
-def fast_key(words: Array, purpose: int = 0) -> Array:
-    """A cheap key made from `key_words`; each purpose gives an unrelated one."""
-    key = jax.random.wrap_key_data(jnp.asarray(words[:2]), impl=_GENERATOR)
-    for word in (*words[2:], 0, purpose):
+def fast_key(key_data: Array, purpose: int = 0) -> Array:
+    """A cheap key made from `checked_key_data`; each purpose gives an unrelated one."""
+    key = jax.random.wrap_key_data(jnp.asarray(key_data[:2]), impl=_GENERATOR)
+    for word in (*key_data[2:], 0, purpose):
         key = jax.random.fold_in(key, word)
     return key
 
@@ -90,4 +104,4 @@ def permutation(key: Array, size: int) -> Array:
         row = (row + (_mix(column ^ row_salt) >> 1)) % np.uint32(rows)
         column = (column + (_mix(row ^ column_salt) >> 1)) % np.uint32(columns)
     # Fused into a reader that goes in another order, the arithmetic would not be vectorised.
-    return jax.lax.optimization_barrier((row * columns + column).astype(np.int32))
+    return fence((row * columns + column).astype(np.int32))

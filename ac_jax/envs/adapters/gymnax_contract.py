@@ -15,14 +15,15 @@ import numpy as np
 from jax import Array
 
 from ac_jax.backend.dataflow import Graph
-from ac_jax.core.random import fast_key
+from ac_jax.backend.keys import fast_key
 from ac_jax.envs import registry, spaces
 from ac_jax.envs.params import NO_LIMIT, limit_of, with_limit
 from ac_jax.errors import ConfigError
+from ac_jax.settings import Settings
 
 _METHODS = ("reset", "step", "default_params", "observation_space", "action_space")
 _LIBRARIES = {"ac_jax", "flax", "gymnax", "jax", "numpy"}
-WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
+KEY_DATA = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
 class Outcome(NamedTuple):
@@ -44,16 +45,26 @@ class Interface:
     actions: spaces.Space
     five_values: bool  # the older `step`, with one `done`
     tells_endings_apart: bool
+    final_fits: bool  # there is a `final_observation`, and it has the observation's form
     needs_threefry: bool
     # Where it strays:
     never_resets: bool = False
     limit_terminates: bool = False  # the time limit is folded into `terminated`
     doubtful_final: bool = False  # `final_observation` may not be what `step` would have returned
-    limit_truncates: bool = True  # it is the limit in the params that sets `truncated`
+    limit_in_params: bool = True  # so a later limit there puts the ending off
 
     def key(self, key: Array) -> Array:
         """A key of the kind that the environment can use."""
         return jax.random.key_data(key) if self.needs_threefry else key
+
+
+class Subject(Settings):
+    """An environment with its params, as a pytree whose leaves are the params' floats and arrays."""
+
+    opaque = ("env",)
+
+    env: Any
+    params: Any
 
 
 def checked_environment(env: Any) -> Any:
@@ -65,7 +76,7 @@ def checked_environment(env: Any) -> Any:
         raise ConfigError(
             f"{type(env).__name__}.default_params must be the params or a property, not a method"
         )
-    with _blaming(env, "__hash__"):
+    with blaming(env, "__hash__"):
         hash(env)
     return env
 
@@ -91,15 +102,17 @@ def inspect(env: Any, params: Any) -> Interface:
     return interface if registry.is_stock(env) else _with_strays(env, params, interface)
 
 
-def whole_step(env: Any, interface: Interface, words: Array, state: Any, action: Any, params: Any) -> Outcome:
-    """`stepped`, from the words of a key and the parts of an action."""
-    return stepped(env, interface.key(fast_key(words)), state, interface.actions.join(action), params)
+def whole_step(
+    env: Any, interface: Interface, key_data: Array, state: Any, action: Any, params: Any
+) -> Outcome:
+    """`stepped`, from a key's raw data and the parts of an action."""
+    return stepped(env, interface.key(fast_key(key_data)), state, interface.actions.join(action), params)
 
 
 def example_inputs(env: Any, interface: Interface, params: Any) -> tuple[Any, Any, Any]:
-    """The shapes of `whole_step`'s words, state and action."""
-    state = jax.eval_shape(lambda words: env.reset(interface.key(fast_key(words)), params)[1], WORDS)
-    return WORDS, state, jax.eval_shape(interface.actions.zeros)
+    """The shapes of `whole_step`'s key, state and action."""
+    state = jax.eval_shape(lambda key_data: env.reset(interface.key(fast_key(key_data)), params)[1], KEY_DATA)
+    return KEY_DATA, state, jax.eval_shape(interface.actions.zeros)
 
 
 def _with_strays(env: Any, params: Any, interface: Interface) -> Interface:
@@ -117,38 +130,44 @@ def _with_strays(env: Any, params: Any, interface: Interface) -> Interface:
             later = nodes(with_limit(params, limit + 1))
 
     flags = {step.terminated, step.truncated} - {graph.false}
-    shows_final = jax.tree.leaves(step.observation) == jax.tree.leaves(step.final_observation)
-    shows_reset = bool(flags & graph.sources(step.observation))
     going_on = nodes(params, false=flags)
-    agrees = jax.tree.leaves(going_on.observation) == jax.tree.leaves(going_on.final_observation)
     return dataclasses.replace(
         interface,
-        never_resets=bool(flags)
-        and (not flags <= graph.sources(step.state) or (shows_final and not shows_reset)),
+        never_resets=not flags <= graph.sources(step.state) & graph.sources(step.observation),
         limit_terminates=step.terminated != later.terminated,
-        doubtful_final=interface.tells_endings_apart and (not agrees or (shows_final and shows_reset)),
-        limit_truncates=step.truncated != later.truncated,
+        limit_in_params=(step.terminated, step.truncated) != (later.terminated, later.truncated),
+        # It must be the observation while the episode goes on, and must not be when a reset shows there.
+        doubtful_final=interface.tells_endings_apart
+        and (
+            not _shows_final(going_on)
+            or (_shows_final(step) and bool(flags & graph.sources(step.observation)))
+        ),
     )
 
 
-def _traced(env: Any, params: Any, needs_threefry: bool) -> Interface:
+def _shows_final(step: Outcome) -> bool:
+    return jax.tree.leaves(step.observation) == jax.tree.leaves(step.final_observation)
+
+
+def _traced(env: Any, given: Any, needs_threefry: bool) -> Interface:
     found, name = [], type(env).__name__
 
-    def one_step(words: Array) -> None:
-        key = words if needs_threefry else fast_key(words)
-        with _blaming(env, "reset"):
+    def one_step(key_data: Array, subject: Subject) -> None:
+        params = subject.params  # with its floats traced, as in a run
+        key = key_data if needs_threefry else fast_key(key_data)
+        with blaming(env, "reset"):
             start = env.reset(key, params)
         if not isinstance(start, tuple | list) or len(start) != 2:
             raise ConfigError(f"{name}.reset must return (observation, state)")
-        with _blaming(env, "reset"):
+        with blaming(env, "reset"):
             observation, state = start[0], jax.tree.map(jnp.asarray, start[1])
         if not needs_threefry and any(leaf.dtype == key.dtype for leaf in jax.tree.leaves(state)):
             raise ConfigError("a key kept in the state must be one of JAX's own")
-        with _blaming(env, "observation_space"):
-            observations = spaces.observation_space(env.observation_space(params), observation)
-        with _blaming(env, "action_space"):
-            actions = spaces.action_space(env.action_space(params))
-        with _blaming(env, "step"):
+        with blaming(env, "observation_space"):
+            observations = spaces.observation_space(env.observation_space(given), observation)
+        with blaming(env, "action_space"):
+            actions = spaces.action_space(env.action_space(given))
+        with blaming(env, "step"):
             values = env.step(key, state, actions.join(actions.zeros()), params)
         if (
             not isinstance(values, tuple | list)
@@ -164,9 +183,12 @@ def _traced(env: Any, params: Any, needs_threefry: bool) -> Interface:
             raise ConfigError("a six-value step must put the true successor in info['final_observation']")
         _check_forms(name, observation, state, outcome)
         tells_apart = outcome.final_observation is not None
-        found.append(Interface(observations, actions, len(values) == 5, tells_apart, needs_threefry))
+        final_fits = _forms(outcome.final_observation, False) == _forms(observation, False)
+        found.append(
+            Interface(observations, actions, len(values) == 5, tells_apart, final_fits, needs_threefry)
+        )
 
-    jax.eval_shape(one_step, WORDS)
+    jax.eval_shape(one_step, KEY_DATA, Subject(env, given))
     return found[0]
 
 
@@ -181,8 +203,6 @@ def _check_forms(name: str, observation: Any, state: Any, outcome: Outcome) -> N
         "observation": (_forms(observation, False), _forms(outcome.observation, False)),
         "state": (_forms(state), _forms(outcome.state)),
     }
-    if outcome.final_observation is not None:
-        pairs["final_observation"] = _forms(observation, False), _forms(outcome.final_observation, False)
     for what, (first, then) in pairs.items():
         for path in (path for path in first | then if first.get(path) != then.get(path)):
             raise ConfigError(
@@ -192,16 +212,17 @@ def _check_forms(name: str, observation: Any, state: Any, outcome: Outcome) -> N
 
 
 def _forms(tree: Any, with_types: bool = True) -> dict[str, str]:
+    leaves = {
+        jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(spaces.plain_dicts(tree))
+    }
     return {
-        jax.tree_util.keystr(
-            path
-        ): f"{jnp.result_type(leaf) if with_types else 'an array'} of shape {jnp.shape(leaf)}"
-        for path, leaf in jax.tree.leaves_with_path(spaces.plain_dicts(tree))
+        path: f"{jnp.result_type(x) if with_types else 'an array'} of shape {jnp.shape(x)}"
+        for path, x in leaves.items()
     }
 
 
 @contextlib.contextmanager
-def _blaming(env: Any, method: str) -> Iterator[None]:
+def blaming(env: Any, method: str) -> Iterator[None]:
     """One line for whatever the user's code raises. The whole traceback stays as its cause."""
     try:
         yield

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import ad, batching, mlir
 
-from ac_jax.core.hardware import lone_device, on_cpu
-from ac_jax.models.transposing import transposed
+from ac_jax.backend.hardware import lone_device, on_cpu
+from ac_jax.backend.internals.transposing import transposed
 
 _matmul = jax.extend.core.Primitive("ac_jax_matmul")
 

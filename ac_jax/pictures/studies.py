@@ -3,25 +3,23 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ac_jax import figures
 from ac_jax.errors import ConfigError, chosen
+from ac_jax.pictures import figures
 from ac_jax.sweeps import statistics
 from ac_jax.sweeps.grid import Setting
 from ac_jax.sweeps.labels import labels
 from ac_jax.sweeps.scores import Score
-
-if TYPE_CHECKING:
-    from ac_jax.sweeps.study import Row, Study
+from ac_jax.sweeps.summary import Row
 
 _MOST_TICKS = 12
 _MOST_CURVE_POINTS = 200
 
 
-def plot(study: "Study", kind: str | None, metric: str | None, how: Score) -> Any:
+def plot(study: Any, kind: str | None, metric: str | None, how: Score) -> Any:
     """See `Study.plot`."""
     values = {path: _distinct(study.settings, path) for path in study.settings[0]}
     swept = {path: distinct for path, distinct in values.items() if len(distinct) > 1}
@@ -71,7 +69,7 @@ def draw_curve(axes: Any, steps: np.ndarray, values: np.ndarray, diverged: np.nd
     axes.fill_between(line.get_xdata(), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
-def _curves(study: "Study", rows: list["Row"], swept: list[str], metric: str) -> Any:
+def _curves(study: Any, rows: list[Row], swept: list[str], metric: str) -> Any:
     figure, (axes,) = figures.new_figure(size=(7.0 if swept else 5.6, 3.6))
     names = _names(rows, swept)
     for index in sorted(np.argsort([row.rank for row in rows], kind="stable")[: len(figures.COLOURS)]):
@@ -88,7 +86,7 @@ def _curves(study: "Study", rows: list["Row"], swept: list[str], metric: str) ->
     return figure
 
 
-def _sensitivity(rows: list["Row"], swept: dict[str, list], full_grid: bool, how: Score) -> Any:
+def _sensitivity(rows: list[Row], swept: dict[str, list], full_grid: bool, how: Score) -> Any:
     """For a grid, a line along the field with most values for each choice of the rest. Otherwise, points."""
     paths = [max(swept, key=lambda path: len(swept[path]))] if full_grid else list(swept)
     figure, panels = figures.new_figure(len(paths), size=(5.6 if len(paths) == 1 else 3.6, 3.6))
@@ -143,7 +141,7 @@ def _lay_out_axis(axes: Any, values: list) -> list[float]:
     return positions
 
 
-def _heatmap(rows: list["Row"], swept: dict[str, list], how: Score) -> Any:
+def _heatmap(rows: list[Row], swept: dict[str, list], how: Score) -> Any:
     (down, down_values), (across, across_values) = swept.items()
     scores = np.reshape([row.score for row in rows], (len(down_values), len(across_values)))
     figure, (axes,) = figures.new_figure(
@@ -177,7 +175,7 @@ def _labels(values: list) -> list[str]:
     return [figures.literal(label) for label in labels(values)]
 
 
-def _names(rows: list["Row"], paths: list[str]) -> list[str]:
+def _names(rows: list[Row], paths: list[str]) -> list[str]:
     columns = [_labels([row.setting[path] for row in rows]) for path in paths]
     return [", ".join(column[index] for column in columns) for index in range(len(rows))]
 

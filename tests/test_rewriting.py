@@ -1,4 +1,6 @@
-"""Setting work apart changes how often it is done, and nothing else."""
+"""Rewriting a jaxpr changes how often work is done, and nothing else."""
+
+import re
 
 import gymnax
 import jax
@@ -7,13 +9,13 @@ import numpy as np
 import pytest
 
 import ac_jax as ac
-from ac_jax.core.fusion import apart, without_repeats
+from ac_jax.backend.tuning import in_one_kernel, sines_and_flags_once, sparse_additions
 from tests.helpers import KEY, assert_close, keys
 
 
-def test_apart_has_the_values_and_derivatives_of_its_function():
+def test_a_kernel_has_the_values_and_derivatives_of_its_function():
     x = np.linspace(-2, 2, 24, dtype=np.float32).reshape(2, 3, 4)
-    both = jax.value_and_grad(lambda x: apart(jnp.sin, x))
+    both = jax.value_and_grad(lambda x: in_one_kernel(jnp.sin)(x))
     assert_close(jax.jit(jax.vmap(jax.vmap(jax.vmap(both)), 1, 1))(x), (np.sin(x), np.cos(x)))
 
 
@@ -27,9 +29,7 @@ def test_code_with_loops_branches_and_callbacks_gives_the_same():
         branched = jax.lax.cond(flag, jnp.sin, jax.checkpoint(jnp.cos), x)
         return {"sum": looped.sum() + branched + jnp.sin(1j * x).imag, "flag": flag, "none": None}
 
-    def rewritten(x):
-        return without_repeats(lambda: awkward(x))
-
+    rewritten = sines_and_flags_once(awkward)
     x = jnp.linspace(-3, 3, 6)
     assert_close(jax.jit(jax.vmap(rewritten))(x), jax.vmap(awkward)(x))
     jax.effects_barrier()
@@ -39,11 +39,11 @@ def test_code_with_loops_branches_and_callbacks_gives_the_same():
 
 @pytest.mark.parametrize("name", ["Acrobot-v1", "Asterix-MinAtar"])
 def test_a_task_steps_as_gymnax_does(name):
-    (env, params), task = gymnax.make(name), ac.Config(name).task()
+    (env, params), task = gymnax.make(name), ac.Config(name).plan().environment
 
     def step(state, key):
         action = jax.random.randint(key, (), 0, 3)
-        transition, position = task.step(key, state, action)
+        transition, position = sines_and_flags_once(task.step)(key, state, action)
         observation, theirs, reward, terminated, *_ = env.step(key, state, action, params)
         ours = position.observation[0], position.state, transition.reward, transition.terminated
         return position.state, (ours, (observation.ravel(), theirs, reward, terminated))
@@ -54,6 +54,24 @@ def test_a_task_steps_as_gymnax_does(name):
 
 
 def test_a_step_of_mountain_car_takes_its_cosine_once():
-    task = ac.Config("MountainCar-v0").task()
+    task = ac.Config("MountainCar-v0").plan().environment
     arguments = keys(64), jax.vmap(task.reset)(keys(64)).state, np.zeros(64, np.int32)
-    assert jax.jit(jax.vmap(task.step)).lower(*arguments).compile().as_text().count(" cosine(") == 1
+    assert (
+        jax.jit(jax.vmap(sines_and_flags_once(task.step)))
+        .lower(*arguments)
+        .compile()
+        .as_text()
+        .count(" cosine(")
+        == 1
+    )
+
+
+def test_a_sparse_gradient_is_added_without_a_pass_over_the_table():
+    def ascend(table, rows, step):
+        gradient = jax.grad(lambda table: (table[rows] ** 2).sum())(table)
+        return table + step * -(gradient * 2), gradient + 1, gradient * table
+
+    inputs = np.float32(np.arange(12).reshape(6, 2)), np.int32([1, 4, 1]), 0.25
+    assert_close(jax.jit(sparse_additions(ascend))(*inputs), ascend(*inputs))
+    run = jax.jit(lambda key: ac.train(ac.preset("PendulumSwingUp-v0"), key).agent)
+    assert not re.search(r"f32\[2304(,\d)?\]\S* (multiply|negate)\(", run.lower(KEY).compile().as_text())

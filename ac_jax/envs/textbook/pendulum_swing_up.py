@@ -9,7 +9,7 @@ from flax import struct
 from gymnax.environments import spaces
 from jax import Array
 
-from ac_jax.envs.textbook import ContinuingEnvironment
+from ac_jax.envs.textbook.base import ContinuingEnvironment
 
 TOP_SPEED = 2 * math.pi
 

@@ -1,0 +1,1 @@
+"""The tuning that defines primitives or edits jaxprs. `backend.tuning` decides whether it is used."""

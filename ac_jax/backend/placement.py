@@ -1,0 +1,94 @@
+"""Which devices do what. All of it follows from shapes, never from timing, so it never changes a result."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from ac_jax.backend.chunks import CHUNK, Arithmetic
+from ac_jax.backend.hardware import PLAIN, cache_factor, lone_device, on_cpu
+from ac_jax.backend.programs import Kernels
+from ac_jax.backend.shards import Shards
+
+_LEAST_ACCELERATOR_SHARE = 16_384
+_PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
+_CPU_ROWS = 128  # on each device: enough to hide the cost of launching each operation
+_CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
+_ACCELERATOR_BYTES = 4 * 2**30
+_CHEAP_RECORD_BYTES = 6 * 2**20
+
+
+class Work(NamedTuple):
+    """The size of one iteration of a run, which passes `depth` inputs of each row through a model."""
+
+    rows: int
+    depth: int
+    arithmetic: Arithmetic
+    weight_bytes: int
+    record_bytes: int  # of what one iteration holds on to
+    state_bytes: int  # of what it hands to the next
+    inputs_per_gradient: Callable[[int], int]  # from so many rows; 0 if a device cannot have that many alone
+
+    def shards(self) -> Shards:
+        """Over how many devices the rows are spread."""
+        # With fewer inputs on each device between two exchanges, the exchange costs more than it saves.
+        least = (
+            min(CHUNK[self.arithmetic] // 4, 24 + 256 / self._network_size)
+            if on_cpu()
+            else _LEAST_ACCELERATOR_SHARE
+        )
+        options = (Shards(self.rows, devices) for devices in range(min(free_devices(), self.rows), 1, -1))
+        return next(
+            (each for each in options if self.inputs_per_gradient(each.share) >= least), Shards(self.rows)
+        )
+
+    def kernels(self, runs: int = 1) -> Kernels:
+        """For so many runs side by side."""
+        inputs = runs * self.inputs_per_gradient(self.rows)
+        large = lone_device() and self._is_network and inputs * self._network_size >= 1024
+        return Kernels(sparse=self.arithmetic == "sparse", large=large)
+
+    def runs_per_device(self) -> int:
+        """How many runs one device takes side by side, at most."""
+        run_bytes = self.weight_bytes + self.state_bytes + 2 * self.record_bytes
+        if not on_cpu():
+            return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * self.rows * self.depth), 1)
+        # A lone device has no turns to take, and its threads share large kernels best.
+        rows = self.rows * (1 if lone_device() else self._network_size)
+        return max(int(cache_factor() * min(_CPU_ROWS / rows, _CPU_BYTES / run_bytes)), 1)
+
+    def iterations_per_call(self) -> float:
+        """How long one compiled call may keep several CPU devices busy.
+
+        Each matrix product queues a task for XLA's threads. While all of those are running devices, none
+        clears the queue, and it grows until the call ends.
+        """
+        if not on_cpu() or self.arithmetic == "sparse":
+            return math.inf
+        passes = self.depth * math.ceil(self.rows / CHUNK[self.arithmetic])
+        return max(_PASSES_PER_CALL // (passes * (8 if self.arithmetic == "recurrent" else 1)), 1)
+
+    def seconds_per_call(self, devices: int) -> float:
+        """Half a second, or up to two with large records: each call maps its working memory anew."""
+        return min(max(self.record_bytes / devices / _CHEAP_RECORD_BYTES, 1), 4) / 2
+
+    def for_one_call(self, iterations: int) -> tuple[Shards, int]:
+        """For a run that cannot be cut into calls: its shards, and the devices for the runs of a `vmap`."""
+        if iterations > 6 * self.iterations_per_call():
+            return Shards(self.rows), 1
+        return (shards := self.shards()), free_devices() if shards.devices == 1 else 1
+
+    @property
+    def _is_network(self) -> bool:
+        return self.arithmetic not in ("sparse", "linear")
+
+    @property
+    def _network_size(self) -> float:
+        """How many times the work of the default network one input takes, and at least 1."""
+        return max(self.weight_bytes / 40_000, 1) if self._is_network else 1
+
+
+def free_devices() -> int:
+    """This process's devices; or just one, inside a `shard_map` or `pmap` of the user's."""
+    return jax.local_device_count() if jax.sharding.get_abstract_mesh().empty and not PLAIN else 1

@@ -1,0 +1,106 @@
+"""One run's rows, shared out among devices."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, PartitionSpec
+
+from ac_jax.backend.chunks import masked
+
+AXIS = "devices"
+
+
+def mesh(devices: Sequence[Any]) -> Mesh:
+    """The devices along one axis."""
+    return Mesh(list(devices), (AXIS,))
+
+
+def specs(split: Any) -> Any:
+    """From a tree of flags: what is split goes to the devices in shares, and the rest is copied to each."""
+    return jax.tree.map(lambda flag: PartitionSpec(AXIS) if flag else PartitionSpec(), split)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """So many rows on so many devices. Rows of padding, which count for nothing, make the shares equal."""
+
+    rows: int
+    devices: int = 1
+
+    @property
+    def share(self) -> int:
+        """The rows on one device."""
+        return math.ceil(self.rows / self.devices)
+
+    @property
+    def padded(self) -> bool:
+        """Whether there is any padding."""
+        return self.rows % self.devices > 0
+
+    def spread(self, function: Callable, split: Any, state: Any, *shared: Any) -> Any:
+        """`function(state, *shared)`, which gives the next state. `split` marks the parts with rows."""
+        if self.devices == 1:
+            return function(state, *shared)
+
+        def with_rows(count: int, state: Any) -> Any:
+            def resized(flag: bool, part: Any) -> Any:
+                return (
+                    jax.tree.map(lambda x: x[jnp.arange(count) % self.rows], part)
+                    if flag and self.padded
+                    else part
+                )
+
+            return jax.tree.map(resized, split, state)
+
+        inputs = specs((split, *(False for _ in shared)))
+        run = jax.shard_map(
+            function, mesh=self._mesh, in_specs=inputs, out_specs=specs(split), check_vma=False
+        )
+        return with_rows(self.rows, run(with_rows(self.share * self.devices, state), *shared))
+
+    def shardings(self, split: Any) -> Any:
+        """Where a state lies between two calls of `spread`."""
+        placed = jax.tree.map(
+            lambda spec: jax.NamedSharding(self._mesh, spec), specs(not self.padded and split)
+        )
+        return placed if self.devices > 1 else None
+
+    def moved(self, state: Any, shardings: Any = None) -> Any:
+        """To these places, or off the mesh. By way of the host, which needs no kernel compiled."""
+        return jax.device_put(jax.device_get(state) if self.devices > 1 else state, shardings)
+
+    # These are for the function inside `spread`.
+
+    @property
+    def numbers(self) -> Array:
+        """Each of this device's rows' number among all."""
+        return self._index * self.share + jnp.arange(self.share)
+
+    def without_padding(self, rows: Any) -> Any:
+        """With zeros for the padding."""
+        return masked(self.numbers < self.rows, rows) if self.padded else rows
+
+    def total(self, tree: Any) -> Any:
+        """The sum over devices, in one exchange: waiting for the others is the cost, and not the bytes."""
+        if self.devices == 1:
+            return tree
+        flat, unravel = ravel_pytree(tree)
+        return unravel(jax.lax.psum(flat, AXIS))
+
+    def in_own_slot(self, number: Array) -> Array:
+        """A vector whose `total` has each device's number."""
+        return jnp.where(jnp.arange(self.devices) == self._index, number, 0.0)
+
+    @property
+    def _index(self) -> Array | int:
+        return jax.lax.axis_index(AXIS) if self.devices > 1 else 0
+
+    @property
+    def _mesh(self) -> Mesh:
+        return mesh(jax.local_devices()[: self.devices])

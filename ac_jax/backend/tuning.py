@@ -1,0 +1,35 @@
+"""The pieces of tuning that other layers apply. None changes a result by more than rounding.
+
+Those that reach into JAX's internals are used only on the release that they were written for. On any other,
+and under AC_JAX_PLAIN=1, each is the plain function that it stands for.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ac_jax.backend.hardware import PLAIN, tuned_for_cpu
+
+_WRITTEN_FOR_JAX = (0, 11)
+
+
+def fence(tree: Any) -> Any:
+    """The same arrays, worked out once: XLA may not copy their computation into the loops that read them."""
+    return jax.lax.optimization_barrier(tree) if tuned_for_cpu() else tree
+
+
+def _unchanged(function: Callable) -> Callable:
+    return function
+
+
+matmul: Callable = jnp.matmul
+in_one_kernel = exponentials_once = sines_and_flags_once = sparse_additions = _unchanged
+
+if not PLAIN and jax.__version_info__[:2] == _WRITTEN_FOR_JAX:
+    from ac_jax.backend.internals import kernels, products, scatters
+
+    matmul, in_one_kernel = products.matmul, kernels.in_one_kernel
+    exponentials_once, sines_and_flags_once = kernels.exponentials_once, kernels.sines_and_flags_once
+    sparse_additions = scatters.sparse_additions

@@ -1,0 +1,1 @@
+"""The tasks of Sutton & Barto and of the course, as gymnax environments."""

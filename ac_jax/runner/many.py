@@ -1,0 +1,43 @@
+"""Many runs side by side, each from its first step to its last."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from ac_jax.backend import stacks, turns
+from ac_jax.runner.slices import Slicer
+from ac_jax.training import loop
+from ac_jax.training.plan import Plan
+
+
+def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    """Batch after batch of runs, with each one's agent, its history and whether it diverged.
+
+    A run is a row of two numbers, which pick its plan and its key. The plans differ only in floats.
+    """
+    plan = plans[runs[0, 0]]
+    slicer = Slicer(plan, most_updates=plan.work.iterations_per_call(), agreed=stacks.agreed)
+
+    def begin(stack: stacks.Stack) -> loop.State:
+        return stack.map(loop.initial_state, keys[stack.padded[:, 1]], runs_once=True)
+
+    def advance(stack: stacks.Stack, state: loop.State, starts: np.ndarray, stops: np.ndarray) -> loop.State:
+        for later in slicer.slices(functools.partial(stack.map, _slice), state, starts, stops):
+            state = later
+        return state
+
+    def kept(state: loop.State) -> Any:
+        return state.learner.agent, state.history, state.fault.cause
+
+    for stack in stacks.cut(plans, runs, plan.work.runs_per_device(), plan.work.kernels, take_turns=True):
+        agent, history, cause = turns.finished(stack, begin, advance, int(plan.deadlines[-1]), kept)
+        yield stack.runs, (agent, history, cause != 0)
+
+
+def _slice(plan: Plan, state: loop.State, starts: Array, stops: Array) -> loop.State:
+    if plan.update_duration == 1:  # then a device's runs keep in step, and can share one clock
+        state = state._replace(clock=turns.own_entry(starts))
+    return loop.advance(plan, state, turns.own_entry(stops))

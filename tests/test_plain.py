@@ -1,0 +1,87 @@
+"""The tuning changes nothing but rounding: each run agrees with the same one under AC_JAX_PLAIN=1."""
+
+import pickle
+
+import jax
+import pytest
+
+import ac_jax as ac
+from ac_jax.backend import chunks, placement
+from ac_jax.backend.shards import Shards
+from tests.helpers import KEY, assert_close, forget_programs, run_python
+from tests.test_contract import ALGORITHMS, MODELS, READS, config_for, refusal
+
+ROWS = {
+    f"{method}-{model}": (
+        method,
+        model,
+        READS.get(model, ["dict"])[0],
+        ("discrete", "box", "several")[(i + j) % 3],
+    )
+    for i, method in enumerate(name for name in ALGORITHMS if name != "replay")
+    for j, model in enumerate(MODELS)
+}
+ROWS = {name: row for name, row in ROWS.items() if not refusal(*row)}
+QUICK = ("ppo-mlp",)
+
+
+def config_of(name):
+    """Under SGD, since Adam turns a gradient that is 0 but for rounding into a whole step."""
+    config = config_for(*ROWS[name]).replace(num_envs=13)
+    method = config.algorithm.replace(optimizer="sgd", actor_step=0.05, critic_step=0.05)
+    return config.replace(algorithm=method, total_steps=4 * config.plan().update_steps, log_points=2)
+
+
+def outcome(name):
+    result = ac.train(config_of(name), KEY)
+    return jax.device_get(jax.tree.leaves((result.agent, result.metrics)))
+
+
+def plain(names):
+    script = f"from tests.test_plain import *; print(pickle.dumps([*map(outcome, {names})]).hex())"
+    return dict(
+        zip(names, pickle.loads(bytes.fromhex(run_python("-c", script, AC_JAX_PLAIN="1"))), strict=True)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _small_chunks(monkeypatch):
+    """So that even these runs go in chunks, the last of which overlaps."""
+    monkeypatch.setattr(chunks, "CHUNK", dict.fromkeys(chunks.CHUNK, 3) | {"recurrent": 24})
+    forget_programs()
+    yield
+    forget_programs()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        QUICK,
+        *(
+            pytest.param(
+                tuple(n for n in ROWS if n.startswith(method) and n not in QUICK), marks=pytest.mark.slow
+            )
+            for method in ALGORITHMS
+            if method != "replay"
+        ),
+    ],
+    ids=lambda names: names[0],
+)
+def test_the_tuned_run_agrees_with_the_plain_one_on_one_device_and_on_two(names, monkeypatch):
+    for name, expected in plain(names).items():
+        for devices in (1, 2):
+            shards = Shards(13, devices)
+            monkeypatch.setattr(placement.Work, "shards", lambda work, shards=shards: shards)
+            assert_close(outcome(name), expected, err_msg=f"{name} on {devices}")
+
+
+def barriers(env, model):
+    config = ac.Config(env, algorithm=ac.PPO(), model=getattr(ac, model)(), total_steps=2048)
+    return jax.jit(lambda key: ac.train(config, key).agent).lower(KEY).as_text().count("optimization_barrier")
+
+
+@pytest.mark.slow
+def test_plain_mode_lowers_with_no_barrier():
+    cases = [("Pendulum-v1", "TileCoding"), ("Acrobot-v1", "Recurrent")]
+    script = f"from tests.test_plain import barriers; print([barriers(*case) for case in {cases}])"
+    assert run_python("-c", script, AC_JAX_PLAIN="1") == "[0, 0]\n" and barriers(*cases[0]) > 0
