@@ -23,7 +23,7 @@ MUTATIONS = {
     "core/returns.py": [("reverse=True", "reverse=False", CORE)],
     "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
     "core/statistics.py": [
-        (" - at_least / batches**2", "", CORE),
+        (" - rate**2 * least", "", CORE),
         ("term - (new_total - total)", "0 * term", "test_units.py -k drift"),
     ],
     "backend/distributions.py": [("(probabilities * change, change)", "(change, change)", ONLINE)],

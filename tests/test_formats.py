@@ -116,7 +116,7 @@ def test_a_network_s_run_and_studies_of_format_1_go_on(tmp_path):
 def test_the_arrays_have_their_documented_names(tmp_path):
     ac.save(tmp_path, result := ac.train(tiny(model=ac.MLP((3,))), KEY))
     agent, resume = (np.load(tmp_path / "checkpoint-00000001" / name) for name in ("agent.npz", "resume.npz"))
-    statistics = ("batches", "mean", "variance", "unit", "mean_residual")
+    statistics = ("batches", "mean", "variance", "gain", "mean_residual")
     assert set(agent) == {
         *(
             f"weights/{net}/{layer}/{x}"

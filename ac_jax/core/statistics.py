@@ -8,8 +8,8 @@ from jax import Array
 # Past this many batches the average turns exponential; a smaller rate would vanish in float32.
 LONGEST_MEMORY = 2.0**18
 CLIP = 5.0
-_USUAL_SIZE = 2.0**30  # deviations within this factor of the unit square safely
-_UNIT_STEP = 2.0**40  # a power of two, so that changing the unit rounds nothing
+_SAFE = 2.0**30  # numbers within this factor of 1 can be squared and summed
+_GAIN_STEP = 2.0**40  # a power of two, so that changing the gain rounds nothing
 
 
 def compensated_sum(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
@@ -27,8 +27,8 @@ class RunningMoments(NamedTuple):
 
     batches: Array
     mean: Array
-    variance: Array  # in `unit`²
-    unit: Any = 1.0  # 1, unless the data are so tiny or so huge that their squares leave float32
+    variance: Array  # of `gain` × x
+    gain: Any = 1.0  # 1, unless the data are so tiny or so huge that their squares would leave float32
     mean_residual: Any = 0.0  # what rounding has taken from the mean
 
     @classmethod
@@ -37,33 +37,30 @@ class RunningMoments(NamedTuple):
         return cls(jnp.zeros(()), guess, jnp.zeros_like(guess), jnp.ones_like(guess), jnp.zeros_like(guess))
 
     def deviations(self, sample: Array) -> tuple[Array, Array]:
-        """What one sample contributes: x − mean, and its square in `unit`²."""
-        return sample - self.mean, ((sample - self.mean) * (1 / self.unit)) ** 2
+        """What one sample contributes: x − mean, and the square of `gain` times that."""
+        return sample - self.mean, (self.gain * (sample - self.mean)) ** 2
 
     def update(self, deviation: Array, squared_deviation: Array) -> "RunningMoments":
         """Take in one batch, given as the means of its `deviations`."""
-        spread = jnp.sqrt(jnp.maximum(self.variance, squared_deviation))
-        size = jnp.maximum(spread, jnp.abs(deviation) / self.unit)
-        tiny = (size > 0) & (size < 1 / _USUAL_SIZE) & (self.unit > _UNIT_STEP**-2.5)
-        huge = (size > _USUAL_SIZE) & (self.unit < _UNIT_STEP**2.5)
-        factor = jnp.where(huge, _UNIT_STEP, jnp.where(tiny, 1 / _UNIT_STEP, 1.0))
-        unit, old = self.unit * factor, self.variance / factor**2
+        factor = self._gain_factor(deviation, squared_deviation)
+        gain, old = self.gain * factor, self.variance * factor**2
         # Where the squares were out of range, the mean deviation stands in for them, once.
-        at_least = jnp.minimum(jnp.abs(deviation) / unit, _USUAL_SIZE**2) ** 2
+        least = jnp.minimum(gain * jnp.abs(deviation), _SAFE**2) ** 2
         square = jnp.maximum(
-            jnp.where(jnp.isinf(squared_deviation), 0.0, squared_deviation / factor**2), at_least
+            jnp.where(jnp.isinf(squared_deviation), 0.0, squared_deviation * factor**2), least
         )
 
         batches = jnp.minimum(self.batches + 1, LONGEST_MEMORY)
+        rate = 1 / batches
         mean, residual = compensated_sum(
-            self.mean, self.mean_residual, (deviation - self.mean_residual) / batches
+            self.mean, self.mean_residual, rate * (deviation - self.mean_residual)
         )
-        variance = old + (square - old) / batches - at_least / batches**2
-        return RunningMoments(batches, mean, jnp.maximum(variance, 0.0), unit, residual)
+        variance = old + rate * (square - old) - rate**2 * least
+        return RunningMoments(batches, mean, jnp.maximum(variance, 0.0), gain, residual)
 
     def standardize(self, sample: Array) -> Array:
         """(x − mean) / σ within ±5, and 0 for a component that has never varied."""
-        scale = jnp.where(self.variance > 0, self.variance**-0.5 / self.unit, 0.0)
+        scale = jnp.where(self.variance > 0, self.gain * self.variance**-0.5, 0.0)
         return jnp.clip((sample - self.mean) * scale, -CLIP, CLIP)
 
     def scale(self, sample: Array) -> Array:
@@ -72,15 +69,22 @@ class RunningMoments(NamedTuple):
 
     def root_mean_square(self) -> Array:
         """√E[x²], or 1 while every sample has been 0."""
-        size = jnp.hypot(self.mean, self.unit * jnp.sqrt(self.variance))
-        return jnp.where(size == 0, 1.0, size)
+        mean_square = self.variance + jnp.minimum(self.gain * jnp.abs(self.mean), _SAFE**2) ** 2
+        return jnp.where(mean_square == 0, 1.0, jnp.sqrt(mean_square) / self.gain)
 
     def at_least(self, size: Array) -> "RunningMoments":
         """With the variance raised, if need be, until √E[x²] is this large."""
-        needed = jnp.minimum(size / self.unit, _USUAL_SIZE**2) ** 2 - (self.mean / self.unit) ** 2
-        return self._replace(variance=jnp.maximum(self.variance, needed))
+        size, mean = (jnp.minimum(self.gain * jnp.abs(x), _SAFE**2) for x in (size, self.mean))
+        return self._replace(variance=jnp.maximum(self.variance, size**2 - mean**2))
 
     def times(self, factor: Array) -> "RunningMoments":
         """The moments of the same data, multiplied by a positive factor."""
-        mean, residual, unit = self.mean * factor, self.mean_residual * factor, self.unit * factor
-        return self._replace(mean=mean, mean_residual=residual, unit=unit)
+        mean, residual = self.mean * factor, self.mean_residual * factor
+        return self._replace(mean=mean, mean_residual=residual, gain=self.gain / factor)
+
+    def _gain_factor(self, deviation: Array, squared_deviation: Array) -> Array:
+        size = self.gain * jnp.maximum(jnp.abs(deviation), jnp.abs(self.mean))
+        square = jnp.maximum(self.variance, squared_deviation)
+        huge = ((size > _SAFE) | (square > _SAFE**2)) & (self.gain > _GAIN_STEP**-2.5)
+        tiny = (size > 0) & (size < 1 / _SAFE) & (square < _SAFE**-2) & (self.gain < _GAIN_STEP**2.5)
+        return jnp.where(huge, 1 / _GAIN_STEP, jnp.where(tiny, _GAIN_STEP, 1.0))

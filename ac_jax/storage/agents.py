@@ -20,7 +20,7 @@ def naming(agent: Agent) -> Table:
     """The stored names of an agent's arrays."""
 
     def statistics(moments: Any) -> Any:
-        names = ("batches", "mean", "variance", "unit", "mean_residual")
+        names = ("batches", "mean", "variance", "gain", "mean_residual")
         return moments and {name: getattr(moments, name) for name in names}
 
     bounds = () if agent.actions.space.discrete else ("low", "high", "centre", "unit", "scaled")

@@ -76,7 +76,7 @@ def start_checksum(agent: Arrays) -> str:
     added = {
         name
         for name in agent
-        if not name.startswith(("weights", "actions")) and name.endswith(("/unit", "_residual"))
+        if not name.startswith(("weights", "actions")) and name.endswith(("/gain", "_residual"))
     }
     kept = _renamed({name.replace("/", "."): agent[name] for name in agent.keys() - added}, old_names)
     return checksum({name.replace("/", "."): array for name, array in kept.items()})
@@ -176,7 +176,7 @@ def _agent(stored: Arrays) -> Arrays:
     for name in [
         name for name in agent if name.startswith(("observations/", "returns/")) and name.endswith("/mean")
     ]:
-        agent[name.removesuffix("mean") + "unit"] = np.ones_like(agent[name])
+        agent[name.removesuffix("mean") + "gain"] = np.ones_like(agent[name])
         agent[f"{name}_residual"] = np.zeros_like(agent[name])
     return agent
 

@@ -31,8 +31,8 @@ class Totals(NamedTuple):
 
     def after_update(self, squared_error: Array, agent: Agent) -> "Totals":
         """Given the mean δ² in the agent's scaled units."""
-        sizes = jnp.sqrt(squared_error) * agent.reward_scale / np.float32([1, TINY_UNIT, HUGE_UNIT])
-        errors = self.steps * jnp.minimum(sizes, 1e13) ** 2
+        scales = (jnp.minimum(agent.reward_scale * (1 / unit), 1e19) for unit in (1, TINY_UNIT, HUGE_UNIT))
+        errors = [self.steps * jnp.minimum(squared_error * scale**2, 1e26) for scale in scales]
         return self._replace(
             squared_error=errors[0],
             tiny_squared_error=errors[1],
