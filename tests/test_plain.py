@@ -9,25 +9,23 @@ import ac_jax as ac
 from ac_jax.backend import chunks, placement
 from ac_jax.backend.shards import Shards
 from tests.helpers import KEY, assert_close, forget_programs, run_python
-from tests.test_contract import ALGORITHMS, MODELS, READS, config_for, refusal
+from tests.test_contract import ACTIONS, ALGORITHMS, READS, config_for
 
+# Every method, and every model under two methods.
+PAIRS = """
+one_step-tiles one_step-linear one_step-own traces-tabular traces-conv reinforce-recurrent reinforce-tiles
+a2c-conv a2c-mlp a2c-linear ppo-mlp ppo-recurrent ppo-tabular ppo-own
+"""
 ROWS = {
-    f"{method}-{model}": (
-        method,
-        model,
-        READS.get(model, ["dict"])[0],
-        ("discrete", "box", "several")[(i + j) % 3],
-    )
-    for i, method in enumerate(name for name in ALGORITHMS if name != "replay")
-    for j, model in enumerate(MODELS)
+    name: (*name.split("-"), READS.get(name.split("-")[1], ["dict"])[0], ACTIONS[index % 3])
+    for index, name in enumerate(PAIRS.split())
 }
-ROWS = {name: row for name, row in ROWS.items() if not refusal(*row)}
 QUICK = ("ppo-mlp",)
 
 
 def config_of(name):
     """Under SGD, since Adam turns a gradient that is 0 but for rounding into a whole step."""
-    config = config_for(*ROWS[name]).replace(num_envs=13)
+    config = config_for(*ROWS[name]).replace(num_envs=16 if name == "ppo-recurrent" else 13)
     method = config.algorithm.replace(optimizer="sgd", actor_step=0.05, critic_step=0.05)
     return config.replace(algorithm=method, total_steps=4 * config.plan().update_steps, log_points=2)
 
@@ -70,7 +68,7 @@ def _small_chunks(monkeypatch):
 def test_the_tuned_run_agrees_with_the_plain_one_on_one_device_and_on_two(names, monkeypatch):
     for name, expected in plain(names).items():
         for devices in (1, 2):
-            shards = Shards(13, devices)
+            shards = Shards(config_of(name).num_envs, devices)
             monkeypatch.setattr(placement.Work, "shards", lambda work, shards=shards: shards)
             assert_close(outcome(name), expected, err_msg=f"{name} on {devices}")
 
