@@ -112,9 +112,9 @@ class TileCoding(SparseModel):
         with jax.ensure_compile_time_eval():
             low, high = self._bounds(environment)
             usable = (low < high) & (low > -UNBOUNDED) & (high < UNBOUNDED)
-        if not isinstance(usable, jax.core.Tracer) and not (usable := np.asarray(usable)).all():
+        if not isinstance(usable, jax.core.Tracer) and not (known := np.asarray(usable)).all():
             raise ConfigError(
-                f"TileCoding needs bounds, but observation dimensions {np.flatnonzero(~usable).tolist()} "
+                f"TileCoding needs bounds, but observation dimensions {np.flatnonzero(~known).tolist()} "
                 "are unbounded or empty: give it low= and high="
             )
 
