@@ -76,7 +76,7 @@ def config_for(algorithm, model, observations, actions):
 
 @pytest.mark.parametrize(
     "row",
-    [pytest.param(row, marks=[pytest.mark.slow] * (i % 9 > 0)) for i, row in enumerate(WORKING)],
+    [pytest.param(row, marks=[pytest.mark.slow] * (i % 15 > 0)) for i, row in enumerate(WORKING)],
     ids="-".join,
 )
 def test_contract(row, compilations, tmp_path):

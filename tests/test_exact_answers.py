@@ -60,6 +60,7 @@ def evaluate_policy(method, **fields):
 
 
 @pytest.mark.parametrize("method", EVERY_METHOD[:5], ids=["td", "traces", "sarsa", "a2c", "ppo"])
+@pytest.mark.slow
 def test_the_critic_and_the_average_reward_converge(method):
     result = evaluate_policy(method.replace(objective="average_reward", critic_step=0.05), scale_rewards=True)
     values = np.asarray(result.agent.value(np.arange(4)))

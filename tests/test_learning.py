@@ -31,6 +31,7 @@ def test_the_course_s_pendulum_lies_inside_its_band():
             assert COURSE_BAND[step][0] < np.median(average) < COURSE_BAND[step][1], step
 
 
+@pytest.mark.slow
 def test_the_course_s_sensitivity_curve():
     """The median of 50 runs moves by about 5% in the middle, and widely where many runs fail."""
     grid = {"algorithm.actor_step": 2.0 ** np.arange(-6, 2) / 32}
@@ -97,6 +98,7 @@ def test_ppo_keeps_what_it_learned_as_a_gaussian_narrows():
 
 
 @pytest.mark.parametrize(("env", "name"), [("CartPole-v1", "actor_critic"), ("Pendulum-v1", "actor_critic")])
+@pytest.mark.slow
 def test_one_seed_of_the_main_presets(env, name):
     config = ac.preset(env, name)
     assert ac.evaluate(config, ac.train(config, KEY).agent, KEY).returns.mean() > SOLVED[env]

@@ -138,6 +138,7 @@ def noisy(step):
 
 
 @pytest.mark.parametrize("num_envs", [4, 513])
+@pytest.mark.slow
 def test_typed_keys_and_small_floats_in_a_state_survive(num_envs, tmp_path, monkeypatch):
     env = Toy(
         kept={"key": jax.random.key(1, impl="rbg"), "half": jnp.ones(2, jnp.bfloat16), "empty": jnp.ones(0)}

@@ -64,6 +64,7 @@ def test_watching_never_changes_what_is_learned(config, tmp_path, capsys):
     assert "steps/s, return" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_typed_and_raw_keys_jit_and_devices_agree(monkeypatch):
     config = SMALL.replace(num_envs=513, total_steps=5130)
     direct = ac.train(config, jax.random.key(7))
@@ -268,6 +269,7 @@ def test_the_agent_takes_one_observation_or_a_batch_and_nothing_else():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
 def test_train_lowers_for_accelerators_with_the_cpu_tuning_off(platform, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     forget_programs()
@@ -300,6 +302,7 @@ except RuntimeError as error:
 
 
 @pytest.mark.parametrize("method", [ac.A2C(), ac.Reinforce()], ids=["a2c", "reinforce"])
+@pytest.mark.slow
 def test_a_sweep_s_slices_change_nothing(method, monkeypatch):
     config = SMALL.replace(algorithm=method, num_envs=2, total_steps=8000)
     whole = ac.sweep(config, KEY, seeds=4)

@@ -142,6 +142,7 @@ def test_signals_save_and_stop(tmp_path, whole, number, kind):
     assert same_bits(resume(tmp_path), whole)
 
 
+@pytest.mark.slow
 def test_another_process_loads_the_same_agent_and_runs_the_export_without_ac_jax(tmp_path, whole):
     ac.save(tmp_path / "agent", whole)
     ac.export(tmp_path / "policy", whole.agent)
