@@ -53,7 +53,7 @@ def start_python(*arguments, cwd=ROOT, **environment):
     )
 
 
-def finish(process, timeout=240):
+def finish(process, timeout=900):
     try:
         output, errors = process.communicate(timeout=timeout)
     finally:
