@@ -89,9 +89,11 @@ def test_a_param_that_no_file_can_hold_is_asked_for_by_name(tmp_path):
     ).env_params == ToyParams(prize=3.0, fixed=jnp.cos)
 
 
-def test_an_environment_that_needs_its_limit_as_a_float_takes_params():
+def test_an_environment_that_needs_its_limit_as_a_float_takes_params(tmp_path):
     config = ac.Config("BernoulliBandit-misc", {"reward_prob": 0.3, "max_steps_in_episode": 7})
     assert config.plan().environment.longest_episode == 7
+    ac.save_config(tmp_path / "c.toml", config)
+    assert ac.load_config(tmp_path / "c.toml").env_params == config.env_params
 
 
 class Taxed(Toy):

@@ -24,7 +24,7 @@ def params_table(params: Any, defaults: Any) -> Table:
     for name, value in fields.items():
         if _has_named_fields(value) and type(value) is type(usual.get(name)):
             table[name] = params_table(value, usual[name])
-        elif (entry := _entry(value, usual.get(name))) is not None:
+        elif (entry := _entry(name, value, usual.get(name))) is not None:
             table[name] = entry
     return table
 
@@ -33,7 +33,7 @@ def _has_named_fields(value: Any) -> bool:
     return all(isinstance(name, str) for name in fields_of(value) or [0])
 
 
-def _entry(value: Any, default: Any) -> Any:
+def _entry(name: str, value: Any, default: Any) -> Any:
     is_array = isinstance(value, jax.Array | np.ndarray | np.generic)
     if (value is None or callable(value)) and value is default:
         return None
@@ -41,7 +41,7 @@ def _entry(value: Any, default: Any) -> Any:
     forms += [{"array": plain(value), "dtype": value.dtype.name}] if is_array else []
     for form in forms:
         with contextlib.suppress(ConfigError):
-            if same_value(override({"x": default}, changes_from({"x": form}, {}))["x"], value):
+            if same_value(override({name: default}, changes_from({name: form}, {}))[name], value):
                 return form
     return None if same_value(value, default) else {OWN: getattr(value, "__name__", type(value).__name__)}
 
