@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ac_jax.algorithms import ActorCritic as ActorCritic
     from ac_jax.algorithms import Reinforce as Reinforce
     from ac_jax.backend.hardware import use_all_cores as use_all_cores
-    from ac_jax.envs.registry import make as make
+    from ac_jax.envs.adapters import make as make
+    from ac_jax.envs.ranges import LogUniform as LogUniform
+    from ac_jax.envs.ranges import Uniform as Uniform
     from ac_jax.errors import ConfigError as ConfigError
     from ac_jax.errors import StorageError as StorageError
     from ac_jax.errors import TrainingError as TrainingError
@@ -37,8 +39,6 @@ if TYPE_CHECKING:
     from ac_jax.storage.preset_files import presets as presets
     from ac_jax.storage.results import load as load
     from ac_jax.storage.results import save as save
-    from ac_jax.sweeps.grid import LogUniform as LogUniform
-    from ac_jax.sweeps.grid import Uniform as Uniform
     from ac_jax.sweeps.running import load_study as load_study
     from ac_jax.sweeps.running import sweep as sweep
     from ac_jax.sweeps.study import Study as Study
@@ -50,7 +50,7 @@ _HOMES = {
     "algorithms": "A2C ActorCritic PPO Reinforce",
     "backend.hardware": "use_all_cores",
     "runner.train": "train",
-    "envs.registry": "make",
+    "envs.adapters": "make",
     "errors": "ConfigError StorageError TrainingError",
     "models.agent": "Agent",
     "models.linear": "Linear Tabular TileCoding",
@@ -60,7 +60,7 @@ _HOMES = {
     "storage.exporting": "export",
     "storage.preset_files": "preset presets",
     "storage.results": "load save",
-    "sweeps.grid": "LogUniform Uniform",
+    "envs.ranges": "LogUniform Uniform",
     "sweeps.running": "load_study sweep",
     "sweeps.study": "Study",
     "training.config": "Config",

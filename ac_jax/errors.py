@@ -26,6 +26,11 @@ def notice(message: str) -> None:
     warnings.warn(message, stacklevel=2, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
+def name_of(thing: object) -> str:
+    """What to call a user's function, class or object, also where a wrapper stands for it."""
+    return getattr(thing, "stands_for", None) or getattr(thing, "__name__", type(thing).__name__)
+
+
 def folded(name: object) -> str:
     """A name without what people type differently: letter case, hyphens, underscores and spaces."""
     return "".join(letter for letter in str(name).lower() if letter not in "-_ ")

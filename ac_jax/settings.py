@@ -26,6 +26,7 @@ Fraction = Annotated[float, pydantic.Field(ge=0, le=1, allow_inf_nan=False), _NU
 NonNegative = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _NUMBER]
 Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False), _NUMBER]
 Widths = Annotated[tuple[Count, ...], pydantic.BeforeValidator(lambda x: (x,) if isinstance(x, int) else x)]
+Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(lambda x: (x,) if isinstance(x, str) else x)]
 
 
 def validated(name: str, annotation: Any, value: Any) -> Any:

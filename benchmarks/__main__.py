@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import coverage, features, harness, returns, same_work, scaling, solving
+from benchmarks import coverage, features, harness, returns, same_work, scaling, solving, suites
 
 PARTS = {
     "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.only, options.quick),
@@ -16,14 +16,23 @@ PARTS = {
     "features": lambda options: features.table(options.quick),
     "overhead": lambda options: features.overhead(options.quick),
     "coverage": lambda options: coverage.table(options.quick),
+}
+# These take long, or need more than the benchmark extra.
+ON_REQUEST = {
     "returns": lambda options: returns.table(options.only, options.quick),
+    "brax": lambda options: suites.brax(options.quick),
+    "gymnasium": lambda options: suites.gymnasium(options.quick),
+    "resets": lambda options: suites.resets(options.quick),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but returns)"
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"{', '.join(PARTS)} (the default), or {', '.join(ON_REQUEST)}",
     )
     parser.add_argument(
         "--quick", action="store_true", help="only check that it runs; the figures mean nothing"
@@ -33,14 +42,15 @@ def main() -> None:
         "--only", default="", help="for same-work, random-work and returns: only rows that match this pattern"
     )
     options = parser.parse_args()
-    for part in set(options.parts) - set(PARTS):
-        parser.error(f"unknown part {part!r}; choose from {', '.join(PARTS)}")
+    known = PARTS | ON_REQUEST
+    for part in set(options.parts) - set(known):
+        parser.error(f"unknown part {part!r}; choose from {', '.join(known)}")
     harness.OUTPUT.mkdir(exist_ok=True)
     with harness.worker(all_cores=True) as call:
         print(call(harness.machine))
-    for part in options.parts or [part for part in PARTS if part != "returns" or options.quick]:
+    for part in options.parts or PARTS:
         print(f"\n## {part}")
-        PARTS[part](options)
+        known[part](options)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def actor_critic(logs, shape, method, updates):
     return theta, w, rate
 
 
-def rollout_method(logs, shape, method, updates):
+def rollout_method(logs, shape, method, updates, cap=3):
     """A2C, or PPO with one minibatch."""
     theta, w, rate, n = np.zeros(shape), np.zeros((shape[0], 1)), 0.0, method.rollout_steps
     gamma = 1.0 if method.objective == "average_reward" else method.gamma
@@ -79,7 +79,7 @@ def rollout_method(logs, shape, method, updates):
                         (advantage - advantages.mean()) / advantages.std(),
                         softmax(theta[s])[a] / old,
                     )
-                    clipped = ratio > 1 + method.clip if advantage > 0 else not 1 - method.clip < ratio < 3
+                    clipped = ratio > 1 + method.clip if advantage > 0 else not 1 - method.clip < ratio < cap
                     advantage, bonus = 0.0 if clipped else ratio * advantage, method.entropy
                 d_theta += advantage * score(theta, s, a) + bonus * entropy_gradient(theta, s)
                 d_w[s] += target - w[s]

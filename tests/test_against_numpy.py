@@ -63,13 +63,19 @@ def test_actor_critic(fields, task):
         (ac.A2C(rollout_steps=10, **STEPS | AVERAGE), {"limit": 3, "num_envs": 261}),
         (ac.PPO(rollout_steps=10, epochs=3, minibatches=1, clip=0.02, **STEPS | {"entropy": 0.2}), EPISODIC),
         (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | AVERAGE), {"num_envs": 61}),
-        (ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | {"actor_step": 20.0}), EPISODIC),
+        (
+            ac.PPO(rollout_steps=10, epochs=2, minibatches=1, **STEPS | {"actor_step": 30.0}),
+            EPISODIC | {"num_envs": 8},
+        ),
     ],
     ids=["a2c", "average a2c", "ppo", "average ppo", "ppo with ratios over 3"],
 )
 def test_rollout_methods(method, task):
     result, learned = trained(method, task, 40)
     assert_close(learned, oracles.rollout_method(log_of(result), (4, 3), method, 4))
+    if method.actor_step > 10:
+        uncapped = oracles.rollout_method(log_of(result), (4, 3), method, 4, cap=np.inf)
+        assert np.abs(uncapped[0] - learned[0]).max() > 0.1, "this case must reach the cap"
 
 
 @pytest.mark.parametrize("steps", [12, 10])

@@ -15,6 +15,7 @@ from ac_jax.envs.adapters import adapted
 from tests import oracles
 from tests.environments import Changed, match
 from tests.helpers import KEY, assert_close, same_bits, with_weights
+from tests.toys import Toy
 
 EVERY_ID = [name for name in gymnax.registered_envs if "MNIST" not in name]
 
@@ -99,9 +100,8 @@ def test_five_value_environments_train_like_six_value_ones():
         match(), lambda key, obs, state, reward, end, cut, info: (obs, state, reward, end | cut, {})
     )
     assert same_bits(ac.train(six.replace(env=bare), KEY).agent, ac.train(six, KEY).agent)
-    for time_limit, message in ((None, "five-value"), ("bootstrap", "final_observation")):
-        with pytest.raises(ac.ConfigError, match=message):
-            ac.Config(bare, time_limit=time_limit)
+    with pytest.raises(ac.ConfigError, match=r"five-value.*time_limit='terminal'"):
+        ac.Config(Changed(Toy(is_truncated=lambda state, params: state.time > 3), bare._change))
     transitions, _ = walk(adapted(LegacyStepAPIWrapper(match()), None, "bootstrap"), np.zeros(4, np.int32))
     assert transitions.truncated.tolist() == [False, False, False, True]
 

@@ -25,7 +25,7 @@ def sweep(**options):
 
 MISTAKES = {
     "did you mean 'CartPole-v1'": lambda: ac.Config("Cartpole"),
-    "env must be an id": lambda: ac.Config(Match),
+    "env must be an id": lambda: ac.Config(object()),
     "did you mean 'ppo'": lambda: ac.preset(CARTPOLE, "pppo"),
     "presets are: .*Acrobot-v1": lambda: ac.preset("Pong-misc"),
     "did you mean 'num_envs'": lambda: ac.Config(CARTPOLE, n_envs=4),

@@ -187,7 +187,7 @@ def test_an_observation_out_of_range_is_an_error_in_training_and_in_evaluation()
             ac.evaluate(tiny(env, {"unit": unit}), agent, KEY)
 
 
-class ParamsByMethod(Toy):
+class ParamsByMethod(Changed):
     def default_params(self):
         return ToyParams()
 
@@ -218,7 +218,7 @@ ENVIRONMENT_MISTAKES = {
     ),
     "Toy.reset failed.*traced": lambda: Toy(reset=lambda key, params: params.unit > 0 or None),
     "Toy.action_space failed": lambda: Toy(actions=lambda params: gymnasium.Box(-params.unit, params.unit)),
-    "not a method": ParamsByMethod,
+    "not a method": lambda: ParamsByMethod(Toy(), None),
     "is empty": lambda: Toy(actions=spaces.Discrete(0)),
 }
 

@@ -30,8 +30,7 @@ class A2C(trajectories.RolloutAlgorithm):
         agent = learner.agent
 
         def objective(params: Pair, trajectory: Experience) -> tuple[Array, Array, Any]:
-            policies = trajectories.policies(agent, params, trajectory)
-            values = trajectories.values(agent, params, trajectory)
+            policies, values = agent.along(params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
             bonus = self.entropy * abs(advantages)
             actor = jax.vmap(core.actor_objective)(policies, trajectory.action, advantages, bonus)

@@ -58,7 +58,7 @@ class ActorCritic(Algorithm):
     def with_traces(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
         """The box with eligibility traces, as far as δ and z. They are cleared as an episode begins."""
         assert self.trace_decay is not None
-        theta, w = agent.params
+        theta, w = agent.tied(agent.params)
         gamma = jnp.where(step.time == 0, 0.0, self.discount)
         actor_lambda = self.trace_decay if self.actor_trace_decay is None else self.actor_trace_decay
         # δ ← R + γ v̂(S′, w) − v̂(S, w)
@@ -82,7 +82,9 @@ class ActorCritic(Algorithm):
             # w ← w + αʷ δ zʷ, and θ ← θ + αᶿ δ zᶿ. The same mean gives those of δ and δ².
             delta, traces = jax.vmap(partial(self.with_traces, agent))(steps, learner.per_environment)
             direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
-            learner = self.move(learner._replace(per_environment=traces), direction, batch.remaining())
+            learner = self.move(
+                learner._replace(per_environment=traces), agent.untied(direction), batch.remaining()
+            )
         return self.record_errors(learner, errors, batch)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
@@ -91,7 +93,7 @@ class ActorCritic(Algorithm):
         if self.trace_decay is None:
             return learner
         return learner._replace(
-            per_environment=jax.tree.map(lambda w: jnp.zeros((num_envs, *w.shape)), agent.params)
+            per_environment=jax.tree.map(lambda w: jnp.zeros((num_envs, *w.shape)), agent.tied(agent.params))
         )
 
     def networks(self, policy: Head) -> dict[str, Head]:

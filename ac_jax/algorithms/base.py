@@ -100,9 +100,13 @@ class Algorithm(Settings):
     def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
         """This method, with the open step sizes chosen for the model, and for a gradient of so many terms."""
         network_steps = _STREAM_STEPS if self.optimizer == "stream" else self.network_steps
-        shared_by = terms * model.active_weights(environment.observations)
-        actor, critic = (step / shared_by for step in (network_steps if model.neural else _LINEAR_STEPS))
-        return self.filled(actor_step=actor, critic_step=critic)
+
+        def default(network: str) -> float:
+            own = model.of(network)
+            shared_by = terms * own.active_weights(environment.observations)
+            return getattr(network_steps if own.neural else _LINEAR_STEPS, network) / shared_by
+
+        return self.filled(actor_step=default("actor"), critic_step=default("critic"))
 
     @property
     def return_discount(self) -> float:
@@ -155,7 +159,7 @@ class Algorithm(Settings):
         """
 
         def total(params: Any, sample: Any) -> tuple[Array, Any]:
-            *terms, extras = objective(params, sample)
+            *terms, extras = objective(learner.agent.tied(params), sample)
             return sum(terms[1:], terms[0]), extras
 
         direction, extras = batch.mean_gradient(total, learner.agent.params, samples)

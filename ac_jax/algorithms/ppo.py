@@ -41,7 +41,7 @@ class PPO(trajectories.RolloutAlgorithm):
         agent = learner.agent
 
         def estimate(trajectory: Experience) -> tuple[Array, Array, Any]:
-            values = trajectories.values(agent, agent.params, trajectory)
+            values = agent.values_along(agent.params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
             return advantages, advantages + values, (moments(advantages), moments(errors))
 
@@ -67,8 +67,7 @@ class PPO(trajectories.RolloutAlgorithm):
             )
             return core.clipped_objective(ratio, advantage, self.clip) + self.entropy * policy.entropy()
 
-        policies = trajectories.policies(agent, params, trajectory)
-        values = trajectories.values(agent, params, trajectory)
+        policies, values = agent.along(params, trajectory)
         critic = jax.vmap(core.critic_objective)(values, targets - values)
         return jax.vmap(actor)(policies, trajectory, advantages).mean(), critic.mean(), None
 

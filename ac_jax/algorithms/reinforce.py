@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from ac_jax import core
-from ac_jax.algorithms import trajectories
 from ac_jax.algorithms.base import Algorithm, moments
 from ac_jax.algorithms.collection import Episodes
 from ac_jax.algorithms.interface import Batch, Experience, Learner
@@ -53,11 +52,10 @@ class Reinforce(Algorithm):
 
         def objective(params: Pair, sample: Any) -> tuple[Array, Array, Any]:
             steps, returns = sample
-            values = trajectories.values(agent, params, steps)
+            policies, values = agent.along(params, steps)
             delta = steps.valid * (returns - values)
             signal = delta if self.baseline else steps.valid * returns
             signal *= self.gamma**steps.time if self.discount_actor else 1.0
-            policies = trajectories.policies(agent, params, steps)
             actor = jax.vmap(core.actor_objective)(policies, steps.action, signal, self.entropy * abs(signal))
             critic = jax.vmap(core.critic_objective)(values, delta)
             return padded * actor.mean(), padded * critic.mean(), (moments(delta), steps.valid.mean())

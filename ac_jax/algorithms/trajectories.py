@@ -1,6 +1,4 @@
-"""An agent's policies and values along one trajectory, with or without memory."""
-
-from typing import Any
+"""What the methods that learn from rollouts of several steps share."""
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +9,8 @@ from ac_jax.algorithms.base import Algorithm
 from ac_jax.algorithms.collection import Steps
 from ac_jax.algorithms.interface import Experience
 from ac_jax.envs.environment import Environment
-from ac_jax.models.agent import Agent, Pair
+from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, Fraction
-
-
-def policies(agent: Agent, params: Pair, trajectory: Experience) -> core.Policy:
-    """π(·|Sₜ) for every step."""
-    outputs = _outputs(agent, params.actor, trajectory, trajectory.memory.actor)
-    return jax.vmap(agent.actions.policy, (0, None))(outputs, agent.model)
-
-
-def values(agent: Agent, params: Pair, trajectory: Experience) -> Array:
-    """v̂(Sₜ) for every step."""
-    return _outputs(agent, params.critic, trajectory, trajectory.memory.critic)[:, 0]
-
-
-def _outputs(agent: Agent, params: Any, trajectory: Experience, memories: Any) -> Array:
-    memory = jax.tree.map(lambda array: array[0], memories)
-    return agent.outputs_along(params, trajectory.observation, memory, trajectory.ended)
 
 
 class RolloutAlgorithm(Algorithm):

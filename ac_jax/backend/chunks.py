@@ -22,6 +22,11 @@ CHUNK: dict[Arithmetic, int] = {
 }
 
 
+def heavier(*kinds: Arithmetic) -> Arithmetic:
+    """The one that takes the most work."""
+    return max(kinds, key=list(CHUNK).index)
+
+
 def chunked_map(function: Callable, samples: Any, arithmetic: Arithmetic, inputs_each: int = 1) -> Any:
     """`jax.vmap(function)(samples)`."""
     count, chunks, size = _cut(samples, arithmetic, inputs_each)

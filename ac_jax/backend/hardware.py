@@ -28,6 +28,11 @@ def cache_factor() -> int:
     return 8 if lone_device() else 1
 
 
+def cores() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def use_all_cores() -> int:
     """Let `train` and `sweep` use every core that this process may run on, and return their number.
 
@@ -38,13 +43,12 @@ def use_all_cores() -> int:
         return wanted
     if flag := re.search(r"xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", "")):
         return int(flag[1])
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
-        jax.config.update("jax_num_cpu_devices", cores)
+        jax.config.update("jax_num_cpu_devices", cores())
     except RuntimeError:
-        if len(jax.devices("cpu")) != cores:
+        if len(jax.devices("cpu")) != cores():
             raise RuntimeError(
                 "use_all_cores() came too late: call it before making a key, an array or a Config, "
                 "and before importing gymnax"
             ) from None
-    return cores
+    return cores()

@@ -48,6 +48,44 @@ def computed_where(needed: Array, function: Callable, samples: Any, otherwise: A
     return jax.lax.while_loop(lambda carry: largest(carry[1].any()), fill_earliest, (otherwise, needed))[0]
 
 
+def seldom(needed: Array, function: Callable, inputs: tuple, otherwise: Any, worth_it: bool = True) -> Any:
+    """`select(needed, function(*inputs), otherwise)`, where under `vmap` only the rows that need it pay.
+
+    The function's outputs take the types of `otherwise`. It must not close over traced values.
+    """
+
+    def typed(*inputs: Any) -> Any:
+        return jax.tree.map(
+            lambda new, old: new if new.dtype == old else new.astype(old), function(*inputs), types
+        )
+
+    types = jax.tree.map(lambda array: array.dtype, otherwise)
+    if PLAIN or not worth_it:
+        return select(needed, typed(*inputs), otherwise)
+
+    @jax.custom_batching.custom_vmap
+    def for_rows(needed: Array, inputs: Any, outputs: Any) -> Any:
+        def fill_some(carry: Any) -> Any:
+            (rows,) = jnp.nonzero(carry[0], size=max(len(needed) // 32, 1), fill_value=len(needed))
+            new = jax.vmap(typed)(*jax.tree.map(lambda x: x.at[rows].get(mode="clip"), inputs))
+            return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), carry, (False, new))
+
+        return jax.lax.while_loop(lambda carry: carry[0].any(), fill_some, (needed, outputs))[1]
+
+    @for_rows.def_vmap
+    def for_more_rows(size: int, batched: Any, *arguments: Any) -> Any:
+        def as_rows(array: Array, has: bool) -> Array:
+            array = array if has else jnp.broadcast_to(array, (size, *array.shape))
+            return array.reshape(size * array.shape[1], *array.shape[2:])
+
+        outputs = for_rows(*jax.tree.map(as_rows, arguments, tuple(batched)))
+        outputs = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), outputs)
+        return outputs, jax.tree.map(lambda _: True, outputs)
+
+    one_row = jax.tree.map(lambda x: jnp.asarray(x)[None], (needed, inputs, otherwise))
+    return jax.tree.map(lambda x: x[0], for_rows(*one_row))
+
+
 def recorded(
     step: Callable, carry: Any, key: Array, length: int, is_last: Callable | None
 ) -> tuple[Any, Any]:

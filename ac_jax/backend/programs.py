@@ -43,16 +43,16 @@ class Program:
     too_large: str = "lower num_envs, rollout_steps or the model's size"
 
     def __call__(self, *arguments: Any) -> Any:
-        arrays, structure = jax.tree.flatten(arguments)
-        return self._entry(arrays, structure).jitted(*arrays)
+        arrays = jax.tree.leaves(arguments)
+        return self._entry(arrays, Form(arguments)).jitted(*arrays)
 
     def prepare(self, *arguments: Any) -> Any:
         """Compile, and give the outputs' shapes. An argument may be only a shape."""
-        arrays, structure = jax.tree.flatten(arguments)
-        return self._entry(arrays, structure).jitted.eval_shape(*arrays)
+        arrays = jax.tree.leaves(arguments)
+        return self._entry(arrays, Form(arguments)).jitted.eval_shape(*arrays)
 
-    def _entry(self, arrays: list[Any], structure: Any) -> "_Entry":
-        entry = _entry(self, structure, tuple(getattr(array, "shape", ()) for array in arrays))
+    def _entry(self, arrays: list[Any], form: "Form") -> "_Entry":
+        entry = _entry(self, form)
         if not entry.fits and not is_traced(arrays):
             memory.require_room_for(entry.jitted.lower(*arrays).compile(), self.devices, self.too_large)
             entry.fits = True
@@ -77,6 +77,24 @@ class Program:
         return options
 
 
+class Form:
+    """A pytree as a cache's key: equal for all that differ only in their arrays' values."""
+
+    def __init__(self, tree: Any) -> None:
+        leaves, self.structure = jax.tree.flatten(tree)
+        self._tree, self._key = tree, (self.structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves))
+
+    def take(self) -> Any:
+        """The tree, once: it may hold tracers or large arrays, which a cache must not keep."""
+        return vars(self).pop("_tree")
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Form) and self._key == other._key
+
+
 @dataclasses.dataclass
 class _Entry:
     jitted: Any
@@ -84,11 +102,12 @@ class _Entry:
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _entry(program: Program, structure: Any, shapes: tuple[Any, ...]) -> _Entry:
+def _entry(program: Program, form: Form) -> _Entry:
     """JAX holds a function's compilations only as long as the function lives, so each gets a new one."""
+    form.take()
 
     def call(*arrays: Any) -> Any:
-        return program.function(*structure.unflatten(arrays), **dict(program.static))
+        return program.function(*jax.tree.unflatten(form.structure, arrays), **dict(program.static))
 
     call.__name__ = program.function.__name__
     return _Entry(jax.jit(call, compiler_options=program._options(), out_shardings=program.out_shardings))

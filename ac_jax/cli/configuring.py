@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ac_jax.cli.parser import field_name, value_of
-from ac_jax.envs import registry
+from ac_jax.envs.adapters import canonical_id
+from ac_jax.envs.ranges import LogUniform, Uniform
 from ac_jax.errors import ConfigError, folded, spelled
 from ac_jax.storage import checkpoints
 from ac_jax.storage.config_files import read_table
@@ -28,7 +29,7 @@ def config_from(options: argparse.Namespace) -> Config:
     if env is None or isinstance(env, dict):
         check_names(changes)  # it may be `env` that is misspelt
         raise ConfigError("name an environment: an id, or module:factory for your own")
-    env = registry.canonical_id(env) if isinstance(env, str) else env
+    env = canonical_id(env) if isinstance(env, str) else env
     name = options.preset or _usual_preset(env, changes)
     if folded(name) != "none" and not isinstance(env, str):
         raise ConfigError("your own environment has no presets")
@@ -58,12 +59,12 @@ def _usual_preset(env: Any, changes: Table) -> str:
 def stored_task(directory: str, env: str | None) -> Config:
     """A config with a saved run's environment, or with the one given. It needs no algorithm or model."""
     table = tomllib.loads(checkpoints.required(directory).config)
-    task = {name: table[name] for name in ("env", "env_params", "time_limit")}
+    task = {name: table[name] for name in ("env", "env_options", "env_params", "time_limit") if name in table}
     return from_table(task | {"model": "Linear", "num_envs": 1}, env=env and environment(env))
 
 
 def environment(text: str) -> Any:
-    """An id as it is, or what the factory at module:factory makes."""
+    """An id as it is, or the environment or the factory at module:factory."""
     if ":" not in text:
         return text
     sys.path.insert(0, "")  # a console script does not see the working directory
@@ -71,13 +72,7 @@ def environment(text: str) -> Any:
         factory = pkgutil.resolve_name(text)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise ConfigError(f"cannot load {text}: {error}") from None
-    try:
-        made = factory() if callable(factory) else factory
-    except TypeError as error:
-        raise ConfigError(f"{text} must make the environment with no arguments: {error}") from error
-    if isinstance(made, tuple):
-        raise ConfigError(f"{text} must return the environment alone; its params are its default_params")
-    return made
+    return factory
 
 
 def key_from(seed: int) -> Any:
@@ -89,8 +84,6 @@ def key_from(seed: int) -> Any:
 
 def grid_from(options: argparse.Namespace) -> dict[str, Any]:
     """The lists and the ranges."""
-    from ac_jax.sweeps.grid import LogUniform, Uniform
-
     grid: dict[str, Any] = {}
     for entries, kind in (
         (options.grid, None),

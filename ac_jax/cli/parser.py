@@ -13,14 +13,15 @@ from ac_jax.version import __version__
 FIELDS = """\
 config fields, each set as --FIELD VALUE:
   num-envs  total-steps  log-points  time-limit  normalize-observations  scale-rewards
-  env-params.NAME
+  env-params.NAME  env-options.NAME  record
   algorithm    ActorCritic, Reinforce, A2C or PPO
   algorithm.{objective, gamma, center-rewards, actor-step, critic-step, reward-step, anneal, entropy,
              optimizer, max-gradient-norm, estimator, discount-actor, trace-decay, actor-trace-decay,
              baseline, rollout-steps, gae-lambda, epochs, minibatches, clip}
   model        Tabular, Linear, TileCoding, MLP, Conv or Recurrent
   model.{hidden, activation, layer-norm, sparsity, channels, kernel-size, memory-size, tilings, tiles,
-         wrap, low, high, initial-preferences, initial-std}
+         wrap, low, high, initial-preferences, initial-std, shared}
+  critic-model, critic-model.FIELD    as for the model
 
 example: ac-jax train Acrobot-v1 --preset ppo --total-steps 1e6 --model.hidden 32,32
 """

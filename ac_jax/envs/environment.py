@@ -1,6 +1,7 @@
 """All that the rest of the package knows about an environment."""
 
-from typing import Any, Literal, NamedTuple
+import contextlib
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from jax import Array
 
@@ -25,6 +26,7 @@ class Transition(NamedTuple):
     terminated: Array
     truncated: Array
     wrong_successor: Array | None = None  # where an adapter can tell that the suite's own is not the true one
+    info: dict[str, Array] | None = None  # a number for each name in the environment's `record`
 
     @property
     def ended(self) -> Array:
@@ -40,14 +42,22 @@ class Environment(Settings):
         actions: The space of actions.
         time_limit: What the time limit means, as in `Config`.
         longest_episode: The time limit, if there is one.
+        record: The names of the scalars that each step reports, as in `Config`.
     """
 
     observations: Any
     actions: Any
     time_limit: TimeLimit = "bootstrap"
     longest_episode: int | None = None
+    record: tuple[str, ...] = ()
 
     keywords_only = True
+    # Its true state is outside JAX: it steps one batch at a time, in one run, and no checkpoint holds it.
+    on_host: ClassVar[bool] = False
+
+    def running(self, count: int) -> contextlib.AbstractContextManager:
+        """Holds what so many environments need on the host, while they are reset and stepped."""
+        return contextlib.nullcontext()
 
     def reset(self, key: Array) -> Position:
         """Start an episode."""

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from ac_jax.backend.keys import is_key
+from ac_jax.envs.ranges import Uniform
 from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Count, validated
 
@@ -21,7 +22,7 @@ _ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 def fields_of(params: Any) -> dict[str, Any] | None:
     """The named fields of a dataclass, named tuple or mapping; None for anything else."""
-    if isinstance(params, type):
+    if isinstance(params, type | Uniform):
         return None
     if dataclasses.is_dataclass(params):
         return {field.name: getattr(params, field.name) for field in dataclasses.fields(params) if field.init}
@@ -37,7 +38,23 @@ def limit_of(params: Any) -> Any:
 
 def with_limit(params: Any, limit: Any) -> Any:
     """The params with another time limit."""
-    return type(params)(**{**(fields_of(params) or {}), TIME_LIMIT_FIELD: limit})
+    return with_values(params, {TIME_LIMIT_FIELD: limit})
+
+
+def with_values(params: Any, values: Mapping[str, Any]) -> Any:
+    """The params with these values, as they are, in the fields with these dotted names."""
+    for path, value in values.items():
+        fields, (name, dot, rest) = fields_of(params) or {}, path.partition(".")
+        params = type(params)(**fields | {name: with_values(fields[name], {rest: value}) if dot else value})
+    return params
+
+
+def ranges_in(params: Any, prefix: str = "") -> dict[str, Uniform]:
+    """The params that each episode draws, by dotted name."""
+    found = {prefix[:-1]: params} if isinstance(params, Uniform) else {}
+    for name, value in (fields_of(params) or {}).items():
+        found |= ranges_in(value, f"{prefix}{name}.")
+    return found
 
 
 def override(params: Any, changes: Mapping[str, Any], path: str = "env_params") -> Any:
@@ -63,6 +80,12 @@ def _declared(params: Any, name: str) -> Any:
 
 
 def _like(old: Any, new: Any, path: str) -> Any:
+    if isinstance(new, Uniform):
+        if not isinstance(old, Uniform) and (np.ndim(old) or np.asarray(old).dtype.kind != "f"):
+            raise ConfigError(f"{path} is {old!r:.40}, and only a float can be drawn for each episode")
+        return new
+    if isinstance(old, Uniform):
+        return _like(0.0, new, path)
     if fields_of(old) is not None:
         return override(old, new, path) if isinstance(new, Mapping) else new
     if new is None or isinstance(new, jax.Array | np.ndarray):
@@ -76,9 +99,7 @@ def _like(old: Any, new: Any, path: str) -> Any:
             raise ConfigError(f"{path}={new!r}: input should be numbers of shape {old.shape}") from None
         return typed if typed.dtype.kind == "f" or np.array_equal(typed, exact) else exact.astype(np.float32)
     if type(old) is tuple and isinstance(new, list):
-        return (
-            tuple(map(_like, old, new, [path] * len(old))) if _is_arrays(old, len(new)) else _as_tuples(new)
-        )
+        return tuple(map(_like, old, new, [path] * len(old))) if _is_arrays(old, len(new)) else as_tuples(new)
     return validated(path, type(old), new) if type(old) in (bool, int, float, str) else new
 
 
@@ -86,8 +107,9 @@ def _is_arrays(values: tuple, count: int) -> bool:
     return len(values) == count and all(isinstance(value, _ARRAYS) for value in values)
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+def as_tuples(value: Any) -> Any:
+    """Lists at any depth as tuples, since a file cannot tell the two apart."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
 
 
 def same_value(first: Any, second: Any) -> bool:

@@ -1,9 +1,8 @@
-"""Environments by id, and what is known about their time limits.
+"""gymnax's and the textbook's environments by id, and what is known about their time limits.
 
 gymnax is imported on first use, so that a stored agent opens without it.
 """
 
-import functools
 import pkgutil
 from typing import Any
 
@@ -26,6 +25,7 @@ _TIME_LIMITS: dict[str, TimeLimit] = {
     "MetaMaze-misc": "terminal",
     "PointRobot-misc": "terminal",
 }
+_SHARED: dict[str, Any] = {}  # environments hash by identity, so a fresh one would compile again
 
 
 def canonical_id(name: str) -> str:
@@ -35,20 +35,22 @@ def canonical_id(name: str) -> str:
     return chosen("environment", name, [*gymnax.registered_envs, *_TEXTBOOK])
 
 
-def make(env: Any) -> Any:
-    """The environment with this id, or the object itself."""
-    return _shared(canonical_id(env)) if isinstance(env, str) else env
-
-
-@functools.cache  # environments hash by identity, so a fresh one would compile again
-def _shared(name: str) -> Any:
+def make(name: str, **options: Any) -> Any:
+    """The environment with this registered id."""
     import gymnax
 
-    return pkgutil.resolve_name(_TEXTBOOK[name])() if name in _TEXTBOOK else gymnax.make(name)[0]
+    if not options and name in _SHARED:
+        return _SHARED[name]
+    env = (
+        pkgutil.resolve_name(_TEXTBOOK[name])(**options)
+        if name in _TEXTBOOK
+        else gymnax.make(name, **options)[0]
+    )
+    return env if options else _SHARED.setdefault(name, env)
 
 
 def is_stock(env: Any) -> bool:
-    """Whether this is one of gymnax's own environments or the textbook's, which keep gymnax's contract."""
+    """Whether this is one of gymnax's own environments or of ac_jax's, which keep gymnax's contract."""
     return type(env).__module__.startswith(("gymnax.environments.", "ac_jax.envs."))
 
 

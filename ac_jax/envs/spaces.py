@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jax import Array
 from ac_jax.errors import ConfigError
 
 UNBOUNDED = 1e30  # gymnax writes "no bound" as the largest float32
+MASK = "action_mask"  # the field of an observation that says which actions are legal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +68,22 @@ class Space:
     def layout(self) -> Any:
         """The structure as plain values, with each part's number in its place."""
         return _layout(self.structure.unflatten(range(self.structure.num_leaves)))
+
+    @functools.cached_property
+    def mask(self) -> tuple[int, ...]:
+        """The numbers of the parts in the field "action_mask"."""
+        pairs = next(iter(self.layout.values())) if isinstance(self.layout, dict) else ()
+        return tuple(jax.tree.leaves(_example(dict(pairs).get(MASK), None, dict)))
+
+    @functools.cached_property
+    def unmasked(self) -> "Space":
+        """The other parts, in a row."""
+        parts = tuple(self.without_mask(self.parts))
+        return Space(jax.tree.structure((0,) * len(parts)), parts) if parts != self.parts else self
+
+    def without_mask(self, parts: Sequence[Any]) -> list[Any]:
+        """Of one thing for each part, those for `unmasked`. A mask that is all there is stays."""
+        return [part for index, part in enumerate(parts) if index not in self.mask] or list(parts)
 
     def matches(self, other: "Space") -> bool:
         """Whether both take the same elements, whichever classes hold them."""
@@ -226,12 +243,14 @@ def action_space(declared: Any) -> Space:
 
 
 def bounds(declared: Any, space: Space) -> tuple[Array, Array]:
-    """The lowest and highest value of each number in a space of Boxes, as two vectors."""
-    pairs = list(zip(_members_in_order(declared, space.structure), space.parts, strict=True))
+    """The lowest and highest value of each number in a space of Boxes, but for a mask, as two vectors."""
+    pairs = space.without_mask(
+        list(zip(_members_in_order(declared, space.structure), space.parts, strict=True))
+    )
 
     def vector(side: str) -> Array:
         sides = [jnp.full(part.shape, getattr(member, side), np.float32) for member, part in pairs]
-        return space.vector(sides)
+        return space.unmasked.vector(sides)
 
     return vector("low"), vector("high")
 

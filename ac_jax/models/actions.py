@@ -1,5 +1,6 @@
 """From a model's outputs to a policy, and from a policy's action to the environment's."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +11,8 @@ from jax import Array
 from ac_jax.backend.distributions import Gaussian, Softmax
 from ac_jax.core import Policy
 from ac_jax.envs.environment import Environment
-from ac_jax.envs.spaces import UNBOUNDED, Space
+from ac_jax.envs.spaces import MASK, UNBOUNDED, Space
+from ac_jax.errors import ConfigError
 from ac_jax.models.base import Head, Model
 
 _REACH = 1.5  # of a scaled mean, where the bounds are ±1
@@ -19,33 +21,64 @@ _LOG_STD_RANGE = (-10.0, 5.0)  # keeps σ and 1/σ² far from overflow
 
 
 class DiscreteActions(struct.PyTreeNode):
-    """One softmax for each Discrete part of the action space."""
+    """One softmax for each Discrete part of the action space; or under a joint mask, one for them all."""
 
     space: Space = struct.field(pytree_node=False)
+    mask: tuple[int, ...] = struct.field(pytree_node=False, default=())  # its parts of the observation
+    joint: bool = struct.field(pytree_node=False, default=False)
+
+    @classmethod
+    def under(cls, space: Space, observations: Space) -> "DiscreteActions":
+        """With the observations' mask, if they have one."""
+        counts, parts = cls(space).counts, [observations.parts[index] for index in observations.mask]
+        shapes, size = [part.shape for part in parts], sum(math.prod(part.shape) for part in parts)
+        joint = len(counts) > 1 and shapes == [tuple(counts)]
+        if parts and not joint and size not in (sum(counts), len(counts) * max(counts)):
+            wanted = f"{tuple(counts)}" + (f" or {(len(counts), max(counts))}" if len(counts) > 1 else "")
+            raise ConfigError(f"{MASK} needs a flag for each action, in the shape {wanted}, not {shapes[0]}")
+        return cls(space, observations.mask, joint)
+
+    @property
+    def counts(self) -> list[int]:
+        """How many actions each part has."""
+        return [part.categories or 1 for part in self.space.parts]
 
     @property
     def head(self) -> Head:
         """A preference for each action."""
-        return Head(self.space.size)
+        return Head(math.prod(self.counts) if self.joint else self.space.size)
 
-    def policy(self, outputs: Array, model: Model) -> Policy:
-        """Choices of unequal sizes are padded with impossible actions."""
+    def policy(self, outputs: Array, model: Model, observation: list[Array]) -> Policy:
+        """Where a mask allows nothing, it counts as allowing everything."""
         if model.initial_preferences is not None:
             outputs += jnp.asarray(model.initial_preferences)
-        counts = np.array([part.categories for part in self.space.parts])
-        if len(counts) == 1:
-            return Softmax(outputs)
-        rows = jnp.split(outputs, np.cumsum(counts)[:-1])
-        padded = [jnp.pad(row, (0, max(counts) - len(row)), constant_values=_IMPOSSIBLE) for row in rows]
-        return Softmax(jnp.stack(padded))
+        preferences = self._rows(outputs, _IMPOSSIBLE)
+        if not self.mask:
+            return Softmax(preferences)
+        flags = jnp.concatenate([jnp.where(observation[index] != 0, 1.0, 0.0).ravel() for index in self.mask])
+        legal = flags.reshape(preferences.shape) if flags.size == preferences.size else self._rows(flags, 0.0)
+        legal *= self._rows(jnp.ones(outputs.size), 0.0)
+        return Softmax(jnp.where(legal == legal.max(axis=-1, keepdims=True), preferences, _IMPOSSIBLE))
 
     def for_environment(self, action: Array) -> Any:
         """In the structure of the action space."""
-        return self.space.join(list(jnp.atleast_1d(action)))
+        if not self.joint:
+            return self.space.join(list(jnp.atleast_1d(action)))
+        strides = [math.prod(self.counts[index + 1 :]) for index in range(len(self.counts))]
+        return self.space.join(
+            [action // stride % count for stride, count in zip(strides, self.counts, strict=True)]
+        )
 
     def within(self, environment: Environment) -> "DiscreteActions":
         """In the task's own structure."""
         return self.replace(space=environment.actions)
+
+    def _rows(self, each: Array, padding: float) -> Array:
+        """A row for each softmax, if there are several. The shorter are padded."""
+        if self.joint or len(counts := self.counts) == 1:
+            return each
+        rows = jnp.split(each, np.cumsum(counts)[:-1])
+        return jnp.stack([jnp.pad(row, (0, max(counts) - len(row)), constant_values=padding) for row in rows])
 
 
 class BoxActions(struct.PyTreeNode):
@@ -63,7 +96,7 @@ class BoxActions(struct.PyTreeNode):
         """A mean and a log σ for each dimension."""
         return Head(2 * self.space.size, spreads=self.space.size)
 
-    def policy(self, outputs: Array, model: Model) -> Policy:
+    def policy(self, outputs: Array, model: Model, observation: list[Array]) -> Policy:
         """A scaled mean stays near the bounds: far past them all samples clip alike, and learning stops."""
         mean, log_std = jnp.split(outputs, 2)
         mean = jnp.where(self.scaled, _REACH * jnp.tanh(mean / _REACH), mean)
@@ -89,9 +122,9 @@ def actions_for(environment: Environment, model: Model) -> DiscreteActions | Box
     """Neural models act in units of half the range; linear ones in the environment's, as in the book."""
     space = environment.actions
     if space.discrete:
-        return DiscreteActions(space)
+        return DiscreteActions.under(space, environment.observations)
     low, high = environment.bounds("actions")
     bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
     centre = jnp.where(bounded, low / 2 + high / 2, jnp.clip(0.0, low, high))
-    scaled = bounded & model.neural
+    scaled = bounded & model.of("actor").neural
     return BoxActions(space, low, high, centre, jnp.where(scaled, high / 2 - low / 2, 1.0), scaled)

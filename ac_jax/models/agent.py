@@ -67,9 +67,12 @@ class Agent(struct.PyTreeNode):
     ) -> "Agent":
         """With fresh weights. One real observation seeds the statistics."""
         keys = jax.random.split(key, len(networks))
-        weights = (
-            model.init(key, observations, head) for key, head in zip(keys, networks.values(), strict=True)
-        )
+        weights = [
+            model.of(name).init(key, model.of(name).inputs(observations), head)
+            for key, (name, head) in zip(keys, networks.items(), strict=True)
+        ]
+        if model.shares_body:
+            weights[1:] = [{"head": each["head"]} for each in weights[1:]]
         return cls(
             params=_named(tuple(networks))(*weights),
             model=model,
@@ -88,7 +91,7 @@ class Agent(struct.PyTreeNode):
 
     def act(self, observation: Any, key: Array | None = None) -> Any:
         """A sampled action, or without a key the most likely one. It lies within the action bounds."""
-        if self.model.recurrent:
+        if self.model.of("actor").recurrent:
             raise ConfigError(
                 "this agent has memory: use agent.step(memory, observation, key) in place of act"
             )
@@ -96,7 +99,7 @@ class Agent(struct.PyTreeNode):
 
     def initial_memory(self) -> Memory:
         """The memory to pass to `step` at the start of each episode."""
-        return Pair(self.model.initial_memory(), self.model.initial_memory())
+        return Pair(*(self.model.of(network).initial_memory() for network in Pair._fields))
 
     def step(self, memory: Memory, observation: Any, key: Array | None = None) -> tuple[Memory, Any]:
         """`act` for any agent: gives the next memory and the action."""
@@ -121,8 +124,8 @@ class Agent(struct.PyTreeNode):
 
     def actor(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Policy, Memory]:
         """π(·|S, θ), and the actor's next memory."""
-        outputs, memory = self._apply(params, observation, memory)
-        return self.actions.policy(outputs, self.model), memory
+        outputs, memory = self._apply("actor", params, observation, memory)
+        return self._policy(outputs, observation), memory
 
     def policy(self, params: Params, observation: list[Array]) -> Policy:
         """π(·|S, θ), for a model without memory."""
@@ -130,13 +133,44 @@ class Agent(struct.PyTreeNode):
 
     def critic(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Array, Memory]:
         """v̂(S, w) or q̂(S, ·, w) in scaled units, and the critic's next memory."""
-        outputs, memory = self._apply(params, observation, memory)
+        if self.model.shares_body:
+            params = self.tied(Pair(self.params.actor, params)).critic
+        outputs, memory = self._apply("critic", params, observation, memory)
         return outputs if outputs.size > 1 or self.heads[1].per_action else outputs.reshape(()), memory
 
-    def outputs_along(self, params: Params, observations: list[Array], memory: Memory, ended: Array) -> Array:
-        """The actor's or the critic's outputs for each step of a trajectory, from its first memory."""
-        normalized = jax.vmap(self._normalized)(observations)
-        return self.model.apply_along(params, self.observations, normalized, memory, ended)
+    def values_along(self, params: Any, trajectory: Any) -> Array:
+        """v̂(Sₜ) for each step of a trajectory of `Experience`, given every network's weights."""
+        return self._along("critic", self.tied(params).critic, trajectory)[:, 0]
+
+    def along(self, params: Any, trajectory: Any) -> tuple[Policy, Array]:
+        """π(·|Sₜ) and v̂(Sₜ) for each step, with one pass through a shared body."""
+        if self.model.shares_body:
+            heads = jax.tree.map(
+                lambda *both: jnp.concatenate(both, -1), params.critic["head"], params.actor["head"]
+            )
+            both = self._along("actor", params.actor | {"head": heads}, trajectory)
+            values, outputs = both[:, 0], both[:, 1:]
+        else:
+            outputs, values = (
+                self._along("actor", params.actor, trajectory),
+                self.values_along(params, trajectory),
+            )
+        return jax.vmap(self._policy)(outputs, trajectory.observation), values
+
+    def tied(self, params: Any) -> Any:
+        """Every network's whole weights. A shared body is kept once, among the actor's."""
+        if not self.model.shares_body:
+            return params
+        body = {name: weights for name, weights in params.actor.items() if name != "log_std"}
+        return type(params)(params.actor, *(body | own for own in params[1:]))
+
+    def untied(self, direction: Any) -> Any:
+        """A direction for the `tied` weights as one for `params`: a shared body gets the sum."""
+        return (
+            jax.linear_transpose(self.tied, self.params)(direction)[0]
+            if self.model.shares_body
+            else direction
+        )
 
     def next_values(self, trajectory: Any, values: Array) -> Array:
         """v̂(S′ₜ) along a trajectory of `Experience`. That is v̂(Sₜ₊₁), but at a time limit and at its end."""
@@ -168,15 +202,32 @@ class Agent(struct.PyTreeNode):
         """This agent with the classes and the action bounds of a task that it `fits`."""
         return self.replace(observations=environment.observations, actions=self.actions.within(environment))
 
-    def _apply(self, params: Params, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
-        return self.model.apply(params, self.observations, self._normalized(observation), memory)
+    def _policy(self, outputs: Array, observation: list[Array]) -> Policy:
+        return self.actions.policy(outputs, self.model.of("actor"), observation)
 
-    def _normalized(self, observation: list[Array]) -> list[Array]:
-        normalize = RunningMoments.scale if self.normalizes == "scale" else RunningMoments.standardize
-        return [
-            part if moments is None else normalize(moments, part)
+    def _apply(
+        self, network: str, params: Params, observation: list[Array], memory: Memory
+    ) -> tuple[Array, Memory]:
+        model = self.model.of(network)
+        return model.apply(params, model.inputs(self.observations), self._inputs(model, observation), memory)
+
+    def _along(self, network: str, params: Params, trajectory: Any) -> Array:
+        model, memory = (
+            self.model.of(network),
+            jax.tree.map(lambda x: x[0], getattr(trajectory.memory, network)),
+        )
+        inputs = jax.vmap(functools.partial(self._inputs, model))(trajectory.observation)
+        return model.apply_along(params, model.inputs(self.observations), inputs, memory, trajectory.ended)
+
+    def _inputs(self, model: Model, observation: list[Array]) -> list[Array]:
+        """A linear model that works beside a network still gets its observations as it would alone."""
+        only_scaled = self.normalizes == "scale" or model.neural != self.model.neural
+        normalize = RunningMoments.scale if only_scaled else RunningMoments.standardize
+        parts = [
+            part if moments is None or model.sparse else normalize(moments, part)
             for part, moments in zip(observation, self.observation_moments, strict=True)
         ]
+        return parts if model.reads_mask else self.observations.without_mask(parts)
 
     def _over_batch(self, function: Callable, observation: Any, memory: Memory, key: Any = None) -> Any:
         parts = self.observations.split(observation)

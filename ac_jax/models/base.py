@@ -38,7 +38,21 @@ class Model(Settings):
     neural: ClassVar[bool] = False  # standardises observations and scales actions by default
     sparse: ClassVar[bool] = False  # reads indices from raw observations
     recurrent: ClassVar[bool] = False
+    reads_mask: ClassVar[bool] = True  # or else it gets an observation without its action mask
     arithmetic: ClassVar[Arithmetic] = "linear"
+
+    def of(self, network: str) -> "Model":
+        """The model of one network, such as "actor"."""
+        return self
+
+    @property
+    def shares_body(self) -> bool:
+        """Whether the other networks are only heads on the actor's body."""
+        return False
+
+    def inputs(self, space: Space) -> Space:
+        """What it reads of a space of observations."""
+        return space if self.reads_mask else space.unmasked
 
     def check_environment(self, environment: Environment) -> None:
         """Raise `ConfigError` if this model cannot read the task's observations."""

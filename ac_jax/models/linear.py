@@ -38,6 +38,7 @@ class SparseModel(Model):
     """Linear in binary features of which few are 1: the sum of a few rows of a table."""
 
     sparse = True
+    reads_mask = False
     arithmetic = "sparse"
 
     def feature_count(self, space: Space) -> int:
@@ -49,7 +50,7 @@ class SparseModel(Model):
         raise NotImplementedError
 
     def check_environment(self, environment: Environment) -> None:
-        count = self.feature_count(environment.observations)
+        count = self.feature_count(environment.observations.unmasked)
         if count > MOST_FEATURES:
             name = type(self).__name__
             raise ConfigError(f"{name} would need {count:,} features here; the limit is {MOST_FEATURES:,}")
@@ -60,7 +61,7 @@ class SparseModel(Model):
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
     ) -> tuple[Array, Memory]:
-        active = params.at[self.active_features(space, observation)]
+        active = jnp.asarray(params).at[self.active_features(space, observation)]
         rows = active.get(mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)
         return fence(rows.sum(axis=0)), None  # so that its gradient is worked out once, and not for each row
 
@@ -69,7 +70,7 @@ class Tabular(SparseModel):
     """One weight per state and output. Takes Discrete observations, or a Dict or Tuple of them."""
 
     def check_environment(self, environment: Environment) -> None:
-        space = environment.observations
+        space = environment.observations.unmasked
         if not space.discrete or any(math.prod(part.shape) != 1 for part in space.parts):
             raise ConfigError("Tabular needs Discrete observations; for a Box use Linear, TileCoding or MLP")
         super().check_environment(environment)
@@ -102,7 +103,7 @@ class TileCoding(SparseModel):
     high: tuple[Real, ...] | None = None
 
     def check_environment(self, environment: Environment) -> None:
-        space = environment.observations
+        space = environment.observations.unmasked
         if any(part.categories for part in space.parts):
             raise ConfigError("TileCoding needs Box observations; for Discrete ones use Tabular")
         for name in ("tiles", "wrap", "low", "high"):

@@ -67,6 +67,11 @@ class LayeredModel(NeuralModel):
     _: KW_ONLY
     layer_norm: bool = False
     sparsity: Fraction | None = None
+    shared: bool = False
+
+    @property
+    def shares_body(self) -> bool:
+        return self.shared
 
     def _layer(self, inputs: Array, width: int, name: str, units: int | None = -1) -> Array:
         outputs = Dense(width, sparsity=self.sparsity, name=name)(inputs)
@@ -86,6 +91,7 @@ class MLP(LayeredModel):
         activation: "tanh", "relu", "leaky_relu", "swish", "gelu" or "elu".
         layer_norm: Normalise each layer before its activation.
         sparsity: The share of weights that start at 0. They are trained like the rest.
+        shared: One body under the actor's head and the critic's. It learns from both, at the actor's step.
     """
 
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
@@ -106,9 +112,11 @@ class Conv(LayeredModel):
     kernel_size: Count = 3
 
     arithmetic = "convolution"
+    reads_mask = False
 
     def fits(self, space: Space) -> bool:
         """Whether the observations are one grid, large enough for the convolutions."""
+        space = space.unmasked
         shape, side = space.parts[0].shape, len(self.channels) * (self.kernel_size - 1) + 1
         return (
             len(space.parts) == 1 and not space.discrete and len(shape) in (2, 3) and min(shape[:2]) >= side
@@ -155,34 +163,3 @@ class Recurrent(LayeredModel):
     ) -> Array:
         """Only the GRU's own product waits for the step before. The other layers take all steps at once."""
         return self._through(params, space, observations, memory, ended)[0]
-
-
-class FlaxModel(NeuralModel):
-    """A user's flax module from one observation to a feature vector. `Config` wraps it in this.
-
-    The module gets the observation in its own structure, normalised, with Discrete parts one-hot.
-    """
-
-    module: Any
-
-    def check_environment(self, environment: Environment) -> None:
-        space = environment.observations
-
-        def first_call() -> Any:
-            return self.module.init_with_output(jax.random.key(0), space.shaped(space.one_hot(space.zeros())))
-
-        features, variables = jax.eval_shape(first_call)
-        name = type(self.module).__name__
-        if getattr(features, "ndim", None) != 1:
-            raise ConfigError(f"{name} must map one observation to a feature vector, but gives {features}")
-        if extra := sorted(variables.keys() - {"params"}):
-            raise ConfigError(f"{name} keeps {extra} beside its params, which is not supported")
-
-    def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
-        body = self.module.copy(name="body")
-        return body(space.shaped(space.one_hot(observation))), None
-
-
-def as_model(given: Any) -> Any:
-    """A flax module wrapped, and anything else as it is."""
-    return FlaxModel(given) if isinstance(given, nn.Module) else given

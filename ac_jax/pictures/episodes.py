@@ -45,9 +45,9 @@ def episode_gif(
         raise ConfigError(f"{path}: an episode is written as a GIF, so its name ends in .gif")
     files.require_writable(path)
     draw = _painter(environment)
-    positions, ended = jax.device_get(
-        Program(_record, (("steps", steps), ("greedy", greedy)))(environment, agent, checked_key_data(key))
-    )
+    record = Program(_record, (("steps", steps), ("greedy", greedy)))
+    with environment.running(1):
+        positions, ended = jax.device_get(record(environment, agent, checked_key_data(key)))
     length = int(ended.argmax()) + 1 if ended.any() else steps
     first, *rest = (draw(jax.tree.map(lambda array, t=t: array[t], positions)) for t in range(length))
     content = io.BytesIO()
@@ -69,11 +69,12 @@ def _record(
 
 
 def _painter(environment: Environment) -> Callable[[Position], Image.Image]:
-    name, parts = getattr(environment.source, "name", ""), environment.observations.parts
+    name, space = getattr(environment.source, "name", ""), environment.observations
+    parts = space.unmasked.parts
     if name in _SKETCHES:
         return lambda position: _sketch(*_SKETCHES[name](*position.observation[0].tolist()))
     if len(parts) == 1 and len(parts[0].shape) in (2, 3):
-        return lambda position: _grid(position.observation[0].reshape(parts[0].shape))
+        return lambda position: _grid(space.without_mask(position.observation)[0].reshape(parts[0].shape))
     if isinstance(environment, Gymnax) and hasattr(environment.source, "render"):
         return lambda position: _rendered(
             environment.source.render(as_given(position.state), environment.env_params)[0]

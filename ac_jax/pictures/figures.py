@@ -46,7 +46,7 @@ def chosen_metric(metrics: dict[str, Any], metric: str | None) -> str:
 
 def label_curve_axes(axes: Any, metric: str) -> None:
     """Steps along the bottom, and a metric up the side."""
-    axes.set(xlabel="environment steps", ylabel=_METRIC_NAMES.get(metric, metric.replace("_", " ")))
+    axes.set(xlabel="environment steps", ylabel=_METRIC_NAMES.get(metric, literal(metric.replace("_", " "))))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
     axes.grid(alpha=0.25)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import ListedColormap
 
+from ac_jax.envs.adapters import own_object
 from ac_jax.envs.spaces import UNBOUNDED
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
@@ -67,4 +68,8 @@ def maps(
 
 
 def _name(config: Config) -> str:
-    return config.env if isinstance(config.env, str) else type(config.env).__name__
+    return (
+        config.env
+        if isinstance(config.env, str)
+        else type(own_object(config.env, config.env_options)).__name__
+    )

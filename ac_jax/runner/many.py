@@ -4,10 +4,12 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from ac_jax.backend import stacks, turns
+from ac_jax.runner.single import advancing, first_state
 from ac_jax.runner.slices import Slicer
 from ac_jax.training import loop
 from ac_jax.training.plan import Plan
@@ -19,6 +21,9 @@ def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Itera
     A run is a row of two numbers, which pick its plan and its key. The plans differ only in floats.
     """
     plan = plans[runs[0, 0]]
+    if plan.environment.on_host:
+        yield from ((run[None], _alone(plans[run[0]], keys[run[1]])) for run in runs)
+        return
     slicer = Slicer(plan, most_updates=plan.work.iterations_per_call(), agreed=stacks.agreed)
 
     def begin(stack: stacks.Stack) -> loop.State:
@@ -35,6 +40,21 @@ def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Itera
     for stack in stacks.cut(plans, runs, plan.work.runs_per_device(), plan.work.kernels, take_turns=True):
         agent, history, cause = turns.finished(stack, begin, advance, int(plan.deadlines[-1]), kept)
         yield stack.runs, (agent, history, cause != 0)
+
+
+def _alone(plan: Plan, key: np.ndarray) -> Any:
+    """A batch of one run."""
+    program = advancing(plan)[1]
+    with plan.environment.running(plan.num_envs):
+        state = first_state(plan, key, None)
+        for later in Slicer(plan).slices(
+            lambda state, _, stop: program(plan, state, stop), state, 0, plan.deadlines[-1]
+        ):
+            if (state := later).fault.cause:
+                break
+    return jax.tree.map(
+        lambda x: np.asarray(x)[None], (state.learner.agent, state.history, state.fault.cause != 0)
+    )
 
 
 def _slice(plan: Plan, state: loop.State, starts: Array, stops: Array) -> loop.State:

@@ -35,7 +35,7 @@ class SingleRun:
 
     def finish(self, progress: bool | None, after_slice: Callable[[], None] = lambda: None) -> Result:
         """Run slice after slice."""
-        plan, (shards, program) = self.plan, _advancing(self.plan)
+        plan, (shards, program) = self.plan, advancing(self.plan)
         # Placed as each slice leaves it, so that the first call is like all the others.
         state, slicer = shards.moved(self.result.state, program.out_shardings), Slicer(plan, shards.devices)
         total, first = int(plan.window_ends[-1]) * plan.clock_steps, self.steps
@@ -112,14 +112,20 @@ class SingleRun:
 
 def begun(config: Config, key: Any, start: Agent | None) -> Result:
     """Before the first step."""
-    plan, begin = config.plan(), Program(loop.initial_state, kernels=Kernels(runs_once=True))
+    return Result.of(config, first_state(config.plan(), key, start))
+
+
+def first_state(plan: Plan, key: Any, start: Agent | None) -> loop.State:
+    """Of a run that fits in memory."""
+    begin = Program(loop.initial_state, kernels=Kernels(runs_once=True))
     # The loop compiles first, so that a run too large for memory is refused before it fills any.
-    advance = _advancing(plan)[1]
+    advance = advancing(plan)[1]
     advance.prepare(plan, placed_shapes(begin.prepare(plan, key, start), advance.out_shardings), np.int32(0))
-    return Result.of(config, begin(plan, key, start))
+    return jax.block_until_ready(begin(plan, key, start))
 
 
-def _advancing(plan: Plan) -> tuple[Shards, Program]:
+def advancing(plan: Plan) -> tuple[Shards, Program]:
+    """Where a run lies, and the program for one slice of it."""
     shards = plan.work.shards()
     static = (("shards", shards),)
     return shards, Program(

@@ -12,7 +12,6 @@ from ac_jax.backend.keys import checked_key_data
 from ac_jax.backend.programs import Program, is_traced
 from ac_jax.backend.shards import Shards
 from ac_jax.backend.stacks import spread_under_vmap
-from ac_jax.envs.adapters import default_params
 from ac_jax.envs.params import differences
 from ac_jax.errors import ConfigError, notice
 from ac_jax.models.agent import Agent
@@ -24,6 +23,7 @@ from ac_jax.storage import files, run_directory
 from ac_jax.storage.plain import flattened
 from ac_jax.training import loop, starting
 from ac_jax.training.config import Config
+from ac_jax.training.evaluation import require_direct_call
 from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
 
@@ -67,6 +67,9 @@ def train(
     evaluate_every = validated("evaluate_every", Count | None, evaluate_every)
     key_data, config = checked_key_data(key), config if agent is None else starting.following(config, agent)
 
+    environment = config.plan().environment
+    if environment.on_host:
+        require_direct_call((config, key_data, agent))
     if is_traced((config, key_data, agent)):
         if callback or directory is not None or evaluate_every:
             raise ConfigError(
@@ -79,6 +82,7 @@ def train(
 
     _say_if_unread(config)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(environment.running(config.num_envs))
         if isinstance(callback, TensorBoard):
             stack.callback(callback.close)
         if directory is None:
@@ -86,13 +90,16 @@ def train(
         stack.enter_context(files.exclusive(path := files.located(directory)))
         config = run_directory.as_begun(path, config)
         fresh = begun(config, key_data, agent)  # first, so that a run which cannot begin claims nothing
-        run = SingleRun(run_directory.claim(path, config, key_data, agent) or fresh, callback, evaluate_every)
+        latest = run_directory.claim(path, config, key_data, agent) or fresh
+        if environment.on_host and not latest.finished:  # no checkpoint holds the simulators
+            latest = latest.replace(state=latest.state._replace(episodes=fresh.state.episodes))
+        run = SingleRun(latest, callback, evaluate_every)
         return run.finish(progress, stack.enter_context(checkpointing(run, path, checkpoint_seconds)))
 
 
 def _say_if_unread(config: Config) -> None:
     if config.env_params is not None:
-        changed = dict(flattened(differences(config.env_params, default_params(config.env)))).keys()
+        changed = dict(flattened(differences(config.env_params, config.default_env_params))).keys()
         for name in sorted(changed & config.plan().environment.unread_params()):
             notice(f"env_params.{name} has no effect: the environment never reads it")
 

@@ -11,7 +11,8 @@ from ac_jax.errors import ConfigError
 from ac_jax.models.actions import BoxActions, DiscreteActions
 from ac_jax.models.agent import Agent
 from ac_jax.models.base import Head, Model
-from ac_jax.models.neural import FlaxModel, as_model
+from ac_jax.models.own import FlaxModel, as_model
+from ac_jax.models.separate import Separate
 from ac_jax.storage import arrays
 from ac_jax.storage.plain import MODELS, OWN, Table, missing_own, part_table, value_of
 
@@ -37,10 +38,14 @@ def naming(agent: Agent) -> Table:
 
 def description(agent: Agent) -> Table:
     """All of an agent but its arrays."""
+    actor, critic = (
+        part_table(model.module if isinstance(model, FlaxModel) else model, MODELS)
+        for model in map(agent.model.of, ("actor", "critic"))
+    )
     return {
-        "model": part_table(
-            agent.model.module if isinstance(agent.model, FlaxModel) else agent.model, MODELS
-        ),
+        "model": actor,
+        "critic_model": critic if isinstance(agent.model, Separate) else None,
+        "masked": bool(getattr(agent.actions, "mask", ())),
         "observations": space_table(agent.observations),
         "actions": space_table(agent.actions.space),
         "normalize_observations": agent.normalizes,
@@ -72,17 +77,23 @@ def space_from(table: Table) -> Space:
     return Space(structure_of(table["layout"]), parts, stacked, table["shape_unknown"])
 
 
-def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any) -> Agent:
+def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any, own_critic: Any = None) -> Agent:
     """The inverse of `description` and `naming`."""
     observations, space = space_from(described["observations"]), space_from(described["actions"])
-    model = _model(dict(described["model"]), own_model)
+    model = _model("model", described["model"], own_model)
+    if described.get("critic_model"):
+        model = Separate(model, _model("critic_model", described["critic_model"], own_critic))
     networks = {name: Head(**head) for name, head in described["networks"].items()}
     settings = described["normalize_observations"], described["scale_rewards"]
 
     def blank() -> Agent:
         zeros = jnp.zeros(space.size)
         actions = (
-            DiscreteActions(space)
+            (
+                DiscreteActions.under(space, observations)
+                if described.get("masked")
+                else DiscreteActions(space)
+            )
             if space.discrete
             else BoxActions(space, zeros, zeros, zeros, zeros, zeros > 0)
         )
@@ -93,12 +104,12 @@ def rebuilt(described: Table, stored: arrays.Arrays, own_model: Any) -> Agent:
     return jax.device_put(arrays.rebuilt(jax.eval_shape(blank), naming, stored))
 
 
-def _model(table: Table, own: Any) -> Model:
+def _model(role: str, table: Table, own: Any) -> Model:
     if OWN in table and own is None:
-        raise missing_own("model", table)
+        raise missing_own(role, table)
     model = as_model(own) if OWN in table else MODELS[table["name"]]()
     if not isinstance(model, Model):
-        raise ConfigError(f"model must be the flax module or the model that was trained, not {own!r}")
+        raise ConfigError(f"{role} must be the flax module or the model that was trained, not {own!r}")
     fields = {
         name: table[name] for name in table.keys() & model.field_types() if not isinstance(table[name], dict)
     }

@@ -37,18 +37,21 @@ class Checkpoint(NamedTuple):
             notice(f"{path} holds an unfinished run, at {done:,} of {wanted:,} steps")
 
 
-def load_agent(path: files.PathLike, *, model: Any = None, env: Any = None) -> Agent:
+def load_agent(
+    path: files.PathLike, *, model: Any = None, critic_model: Any = None, env: Any = None
+) -> Agent:
     """The agent alone, from a saved result or a run's directory. It builds no environment or optimiser.
 
     Args:
         path: The directory.
         model: The user's own module or model, if the agent has one.
+        critic_model: Likewise, for a critic with a model of its own.
         env: Only for format 1, which did not record the spaces, where its arrays do not show them.
     """
     checkpoint = required(path)
     checkpoint.say_if_unfinished(path)
     if checkpoint.description is not None:
-        return agents.rebuilt(checkpoint.description, checkpoint.agent, model)
+        return agents.rebuilt(checkpoint.description, checkpoint.agent, model, critic_model)
     return format_1.agent(tomllib.loads(checkpoint.config), checkpoint.agent, checkpoint.resume, model, env)
 
 

@@ -1,4 +1,4 @@
-"""An agent as a self-contained StableHLO function."""
+"""An agent as a self-contained function, in ONNX or StableHLO."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,9 @@ def export(
     sample: bool = False,
     platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
 ) -> None:
-    """Write the policy, normalisation included, for `jax.export.deserialize` to run without ac_jax.
+    """Write the policy, with its normalisation, bounds and masks, for a process without ac_jax.
+
+    A path that ends in .onnx gives ONNX. Any other gives StableHLO, for `jax.export.deserialize`.
 
     The function maps a batch of raw observations, of any length and of the environment's types, to their
     most likely actions. Observations with named fields come as a dict. With `sample` it also takes a raw key,
@@ -27,8 +29,55 @@ def export(
     """
     if not isinstance(agent, Agent):
         raise ConfigError(f"export(path, agent) takes result.agent, not a {type(agent).__name__}")
-    if files.located(path).suffix.lower() == ".onnx":
-        raise ConfigError(f"{path}: export writes StableHLO for jax.export, not ONNX; choose another ending")
+    if jax.numpy.ndim(agent.average_reward):
+        raise ConfigError("this is a stack of agents: export one, as jax.tree.map(lambda x: x[i], agents)")
+    if files.located(path).suffix.lower() != ".onnx":
+        files.write(path, _stablehlo(agent, sample, platforms))
+    elif sample:
+        raise ConfigError(
+            "an ONNX policy gives the most likely actions; for sample=True choose another ending"
+        )
+    else:
+        files.write(path, _onnx(agent))
+
+
+def _onnx(agent: Agent) -> bytes:
+    try:
+        from ac_jax.backend import onnx_graphs
+    except ImportError:
+        raise ConfigError("ONNX needs its extra: in ac_jax's folder, run pip install '.[onnx]'") from None
+    space, memory = agent.observations, agent.initial_memory().actor
+    inputs = _by_name("observation", space.exportable(list(range(len(space.parts)))))
+    names = sorted(inputs, key=inputs.__getitem__)
+
+    def policy(*arrays: Any) -> Any:
+        parts = space.split(space.structure.unflatten(arrays[: len(names)]))
+        distribution, later = agent.actor(agent.params.actor, parts, None if memory is None else arrays[-1])
+        action = _by_name("action", agent.actions.for_environment(distribution.mode()))
+        return action if memory is None else action | {"next_memory": later}
+
+    rows = dict(zip(names, _example(agent), strict=True)) | ({} if memory is None else {"memory": memory})
+    try:
+        return onnx_graphs.translated(policy, rows, sorted(jax.eval_shape(policy, *rows.values())))
+    except onnx_graphs.Untranslatable as error:
+        raise ConfigError(
+            f"the model uses JAX's {error}, which ac_jax cannot write as ONNX; another ending gives StableHLO"
+        ) from None
+
+
+def _by_name(root: str, tree: Any) -> dict[str, Any]:
+    """Each leaf under a name such as "observation", or "observation.position"."""
+    return {
+        ".".join([root, *(jax.tree_util.keystr((key,), simple=True) for key in path)]): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _example(agent: Agent) -> list[np.ndarray]:
+    return [np.zeros(part.shape, part.given_as or part.dtype) for part in agent.observations.parts]
+
+
+def _stablehlo(agent: Agent, sample: bool, platforms: Sequence[str]) -> bytes:
     (batch,) = jax.export.symbolic_shape("batch")
     space = agent.observations
 
@@ -39,10 +88,9 @@ def export(
         both, actions = agent.step(agent.initial_memory()._replace(actor=memory), observations, key)
         return both.actor, actions
 
-    example = [np.zeros(part.shape, part.given_as or part.dtype) for part in space.parts]
-    inputs = [jax.tree.map(batched, space.exportable(example))]
+    inputs = [jax.tree.map(batched, space.exportable(_example(agent)))]
     inputs += [jax.ShapeDtypeStruct((2,), np.uint32)] if sample else []
     policy: Any = agent.act
-    if agent.model.recurrent:
-        policy, inputs = remembering, [batched(agent.model.initial_memory()), *inputs]
-    files.write(path, bytes(jax.export.export(jax.jit(policy), platforms=platforms)(*inputs).serialize()))
+    if (memory := agent.initial_memory().actor) is not None:
+        policy, inputs = remembering, [batched(memory), *inputs]
+    return bytes(jax.export.export(jax.jit(policy), platforms=platforms)(*inputs).serialize())

@@ -16,7 +16,7 @@ from ac_jax.errors import ConfigError, StorageError
 from ac_jax.version import __version__, library_versions
 
 PathLike = str | os.PathLike[str]
-FORMAT = 2
+FORMAT = 3
 PARTIAL = ".ac-jax-partial-"  # begins the name of whatever is not yet whole
 LOCK = ".ac-jax-lock"
 

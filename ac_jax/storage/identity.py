@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ac_jax.envs.adapters import default_params
+from ac_jax.envs.adapters import own_object
+from ac_jax.storage import format_2
 from ac_jax.storage.arrays import checksum, named
 from ac_jax.storage.param_tables import described
 from ac_jax.storage.plain import DEFAULT, Table, first_difference, flattened, merged
@@ -21,8 +22,13 @@ from ac_jax.training.config import Config
 
 def identity(config: Config) -> Table:
     """The config with its defaults written out, the environment's params among them."""
-    params = default_params(config.env) if config.env_params is None else config.env_params
-    objects = {"env": config.env, "model": config.model, "optimizer": config.algorithm.optimizer}
+    params = config.default_env_params if config.env_params is None else config.env_params
+    objects = {
+        "model": config.model,
+        "critic_model": config.critic_model,
+        "optimizer": config.algorithm.optimizer,
+    }
+    objects["env"] = None if isinstance(config.env, str) else own_object(config.env, config.env_options)
     arguments = {role: found for role, thing in objects.items() if (found := _arguments(thing))}
     return to_table(explicit(config)) | {"env_params": described(params), "arguments": arguments}
 
@@ -40,12 +46,16 @@ def difference(stored: Table, config: Config, **more: Any) -> str | None:
     """In words, where a stored identity differs from this config's."""
     given = identity(config) | more
     if "arguments" not in stored:  # format 1 recorded less: only that can be compared
-        defaults = described(default_params(config.env))
+        defaults = described(config.default_env_params)
         if stored["env_params"] == DEFAULT:
             stored = stored | {"env_params": defaults}
         stored = dict(flattened(merged(dict.fromkeys(more, DEFAULT), stored)))
-        given = {path: value for path, value in flattened(given) if path in stored}
-    return first_difference(stored, given)
+        given = {
+            path: value for path, value in flattened(given) if path in stored or path in format_2.IMPLIED
+        }
+    return first_difference(
+        format_2.IMPLIED | dict(flattened(stored)), format_2.IMPLIED | dict(flattened(given))
+    )
 
 
 def _arguments(thing: Any, depth: int = 4) -> Table:

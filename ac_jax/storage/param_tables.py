@@ -9,10 +9,23 @@ import jax
 import numpy as np
 
 from ac_jax.envs.params import fields_of, override, same_value
-from ac_jax.errors import ConfigError
+from ac_jax.envs.ranges import LogUniform, Uniform
+from ac_jax.errors import ConfigError, name_of, spelled
 from ac_jax.storage.plain import OWN, Table, plain
 
 _NONE = {"none": True}
+_RANGES = {"uniform": Uniform, "log_uniform": LogUniform}
+
+
+def options_table(options: Any) -> Any:
+    """A constructor's keywords. What no file holds is only named."""
+    if isinstance(options, Mapping):
+        return {str(name): options_table(value) for name, value in options.items()}
+    return _NONE if options is None else plain(options)
+
+
+def _range_table(drawn: Uniform) -> Table:
+    return {"log_uniform" if isinstance(drawn, LogUniform) else "uniform": plain([drawn.low, drawn.high])}
 
 
 def params_table(params: Any, defaults: Any) -> Table:
@@ -34,6 +47,8 @@ def _has_named_fields(value: Any) -> bool:
 
 
 def _entry(name: str, value: Any, default: Any) -> Any:
+    if isinstance(value, Uniform):
+        return _range_table(value)
     is_array = isinstance(value, jax.Array | np.ndarray | np.generic)
     if (value is None or callable(value)) and value is default:
         return None
@@ -43,7 +58,7 @@ def _entry(name: str, value: Any, default: Any) -> Any:
         with contextlib.suppress(ConfigError):
             if same_value(override({name: default}, changes_from({name: form}, {}))[name], value):
                 return form
-    return None if same_value(value, default) else {OWN: getattr(value, "__name__", type(value).__name__)}
+    return None if same_value(value, default) else {OWN: name_of(value)}
 
 
 def changes_from(table: Mapping[str, Any], own: Any, path: str = "env_params") -> Any:
@@ -52,7 +67,12 @@ def changes_from(table: Mapping[str, Any], own: Any, path: str = "env_params") -
     if own is not None and table.keys() in ({OWN}, _NONE.keys(), {"array", "dtype"}):
         return own
     if table.keys() == {OWN}:
-        raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in env_params=")
+        raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in {path.split('.')[0]}=")
+    if len(table) == 1 and "." in path and (kind := _RANGES.get(spelled(*table, _RANGES))):
+        ends = next(iter(table.values()))
+        if not isinstance(ends, list | tuple) or len(ends) != 2:
+            raise ConfigError(f"{path} is not a range: write [low, high]")
+        return kind(*ends) if own is None else own
     if table == _NONE:
         return None
     if table.keys() == {"array", "dtype"}:
@@ -71,6 +91,8 @@ def described(params: Any) -> Any:
     """Every field, only to be compared with another run's."""
     if isinstance(params, enum.Enum):
         return {**plain(params), "member": params.name}
+    if isinstance(params, Uniform):
+        return _range_table(params)
     fields = fields_of(params)
     return (
         plain(params) if fields is None else {str(name): described(value) for name, value in fields.items()}

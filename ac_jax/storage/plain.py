@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ac_jax.errors import ConfigError, spelled
+from ac_jax.errors import ConfigError, name_of, spelled
 from ac_jax.models.linear import Linear, Tabular, TileCoding
 from ac_jax.models.neural import MLP, Conv, Recurrent
 from ac_jax.settings import Settings
@@ -28,11 +28,7 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if value is None:
         return DEFAULT
-    return (
-        value
-        if type(value) in (bool, int, float, str)
-        else {OWN: getattr(value, "__name__", type(value).__name__)}
-    )
+    return value if type(value) in (bool, int, float, str) else {OWN: name_of(value)}
 
 
 def value_of(entry: Any) -> Any:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ac_jax.algorithms import A2C, PPO, ActorCritic, Algorithm, Reinforce
-from ac_jax.envs.adapters import default_params
+from ac_jax.envs.adapters import default_params, is_factory, own_object
 from ac_jax.envs.params import differences, override
 from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Settings
-from ac_jax.storage.param_tables import changes_from, params_table
+from ac_jax.storage.param_tables import changes_from, options_table, params_table
 from ac_jax.storage.plain import (
     DEFAULT,
     MODELS,
@@ -26,20 +26,20 @@ from ac_jax.training.config import Config
 KINDS: dict[str, dict[str, type[Settings]]] = {
     "algorithm": {kind.__name__: kind for kind in (ActorCritic, Reinforce, A2C, PPO)},
     "model": MODELS,
+    "critic_model": MODELS,
 }
-_COMPOUND = ("env", "env_params", *KINDS)
+_COMPOUND = ("env", "env_params", "env_options", *KINDS)
 _OWN_ROLES = (*_COMPOUND, "optimizer")
 
 
 def to_table(config: Config) -> Table:
     """Every field. A user's own objects are replaced by their names."""
     table = {name: plain(getattr(config, name)) for name in Config.field_types() if name not in _COMPOUND}
-    table = {
-        "env": plain(config.env) if isinstance(config.env, str) else {OWN: type(config.env).__name__},
-        **table,
-    }
-    defaults = default_params(config.env)
-    table["env_params"] = DEFAULT if config.env_params is None else params_table(config.env_params, defaults)
+    own = {OWN: type(own_object(config.env, config.env_options)).__name__}
+    table = {"env": config.env if isinstance(config.env, str) else own, **table}
+    params, options = config.env_params, config.env_options
+    table["env_params"] = DEFAULT if params is None else params_table(params, config.default_env_params)
+    table["env_options"] = DEFAULT if options is None else options_table(options)
     return table | {role: part_table(getattr(config, role), kinds) for role, kinds in KINDS.items()}
 
 
@@ -49,7 +49,7 @@ def explicit(config: Config) -> Config:
     return config.replace(
         time_limit=plan.environment.time_limit,
         algorithm=plan.algorithm,
-        model=plan.model if config.model is None else config.model,
+        model=plan.model.of("actor") if config.model is None else config.model,
         normalize_observations=plan.normalize,
         scale_rewards=plan.scale,
     )
@@ -71,21 +71,30 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
         raise missing_own("env", fields["env"])
     if "env" not in fields and base is None:
         raise ConfigError("no environment is named: set env")
-    if isinstance(fields.get("env_params"), dict):
-        fields["env_params"] = changes_from(fields["env_params"], own.get("env_params"))
-    elif "env_params" in own:
-        fields["env_params"] = own["env_params"]
+    for name in ("env_params", "env_options"):
+        if isinstance(fields.get(name), dict):
+            fields[name] = changes_from(fields[name], own.get(name), name)
+        elif name in own:
+            fields[name] = own[name]
     if "env" in own and isinstance(table.get("env"), str) and isinstance(fields.get("env_params"), dict):
-        usual = default_params(table["env"])  # so that the other environment keeps its own defaults
+        usual = default_params(table["env"], fields.get("env_options"))  # the other keeps its own defaults
         fields["env_params"] = differences(override(usual, fields["env_params"]), usual)
+    if "env" in own and not (isinstance(own["env"], str) or is_factory(own["env"]) or "env_options" in own):
+        fields["env_options"] = None  # it is made already
     if "optimizer" in own:
         table["algorithm"] = table.get("algorithm", {}) | {"optimizer": own["optimizer"]}
 
     def default_model() -> Any:
-        task = {name: value for name, value in fields.items() if name in ("env", "env_params", "time_limit")}
-        return (Config(**task) if base is None else base.replace(**task)).plan().model
+        task = {
+            name: value for name, value in fields.items() if name.startswith("env") or name == "time_limit"
+        }
+        return (Config(**task) if base is None else base.replace(**task)).plan().model.of("actor")
 
-    for role, default in (("algorithm", ActorCritic), ("model", default_model)):
+    for role, default in (
+        ("algorithm", ActorCritic),
+        ("model", default_model),
+        ("critic_model", default_model),
+    ):
         if role in table or role in own:
             fields[role] = _part(role, table.get(role, {}), getattr(base, role, None), own.get(role), default)
     return Config(**fields) if base is None else base.replace(**fields)
@@ -100,7 +109,7 @@ def check_names(table: Table) -> None:
             for kind in KINDS[role].values()
             for field in kind.field_types()
         }
-        homes = sorted(path for path in inner if path.endswith(f".{name}"))
+        homes = sorted(path for path in inner if path.endswith(f".{name}") and not path.startswith("critic"))
         raise unknown("field", name, homes or [*Config.field_types(), *sorted(inner)])
 
 

@@ -1,6 +1,5 @@
 """From a grid of values and ranges to a list of settings."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -8,41 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ac_jax.envs.ranges import Uniform
 from ac_jax.errors import ConfigError
-from ac_jax.settings import Positive, Real, validated
 from ac_jax.storage.tables import from_table
 from ac_jax.training.config import Config
 
 MOST_SETTINGS = 10_000
 MOST_RUNS = 1_000_000
 Setting = dict[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class Uniform:
-    """A range for random search."""
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        if not validated("low", Real, self.low) < validated("high", Real, self.high):
-            raise ConfigError(f"{self} is empty: low must be less than high")
-
-    def at(self, quantile: float) -> float:
-        """The value that this share of the draws falls below."""
-        return self.low + quantile * (self.high - self.low)
-
-
-class LogUniform(Uniform):
-    """A range for random search in which every factor of ten is equally likely."""
-
-    def __post_init__(self) -> None:
-        validated("low", Positive, self.low)
-        super().__post_init__()
-
-    def at(self, quantile: float) -> float:
-        return self.low * (self.high / self.low) ** quantile
 
 
 def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, key_data: np.ndarray) -> list[Setting]:

@@ -32,6 +32,8 @@ def _label(value: Any, digits: int) -> str:
     if isinstance(value, float):
         as_typed = f"{value:.5g}"
         return as_typed if float(as_typed) == value else f"{value:.{digits}g}"
+    if hasattr(value, "stands_for"):
+        return value.stands_for
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = (field for field in dataclasses.fields(value) if field.name not in ("parent", "name"))
         changed = (

@@ -10,12 +10,12 @@ from jax import Array
 
 from ac_jax.backend import memory
 from ac_jax.backend.keys import fast_key
+from ac_jax.backend.programs import Form
 from ac_jax.backend.stacks import rows_of
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
 from ac_jax.runner.many import trained
 from ac_jax.storage import agents, arrays
-from ac_jax.training import metrics
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
 
@@ -53,7 +53,7 @@ class Outcomes:
         self._templates = {}
         for group in self.groups:
             plan = self.plans[group[0]]
-            history = jax.ShapeDtypeStruct(metrics.history_shape(len(plan.window_ends)), np.float32)
+            history = jax.ShapeDtypeStruct(plan.history_shape, np.float32)
             template = Outcome(plan.shapes.agent, history, jax.ShapeDtypeStruct((), bool))
             self._templates.update(dict.fromkeys(group, template))
         size = seeds * memory.bytes_of(self._templates)
@@ -103,8 +103,5 @@ def _groups(plans: Sequence[Plan]) -> list[list[int]]:
     """The plans' indices, gathered so that within a group only floats differ."""
     found: dict[Any, list[int]] = {}
     for index, plan in enumerate(plans):
-        leaves, structure = jax.tree.flatten(plan)
-        found.setdefault((structure, tuple(map(np.shape, leaves)), plan.window_ends.tobytes()), []).append(
-            index
-        )
+        found.setdefault((Form(plan), plan.window_ends.tobytes()), []).append(index)
     return list(found.values())

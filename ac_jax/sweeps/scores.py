@@ -11,7 +11,7 @@ from ac_jax.backend import stacks
 from ac_jax.errors import ConfigError
 from ac_jax.settings import Count, Settings
 from ac_jax.sweeps.outcomes import Outcomes
-from ac_jax.training.evaluation import HORIZON, play_episodes
+from ac_jax.training.evaluation import HORIZON, play_episodes, played
 from ac_jax.training.plan import Plan
 
 
@@ -52,7 +52,18 @@ def evaluated_return(outcomes: Outcomes, wanted: np.ndarray, episodes: int) -> t
     """The mean of `evaluate`, with each run's config and key, or NaN; and why an evaluation failed, or 0."""
     scores, causes = np.full(wanted.shape, np.nan), np.zeros(wanted.shape, int)
     for plans, runs in outcomes.by_group(wanted):
-        for stack in stacks.cut(plans, runs, stacks.wide_runs_per_device(), plans[runs[0, 0]].work.kernels):
+        if (plan := plans[runs[0, 0]]).environment.on_host:
+            for setting, seed in runs:
+                inputs = (
+                    plans[setting].environment,
+                    outcomes.agent(setting, seed),
+                    outcomes.keys[seed],
+                    HORIZON,
+                )
+                evaluation, causes[setting, seed] = played(*inputs, episodes, False)
+                scores[setting, seed] = evaluation.returns.mean()
+            continue
+        for stack in stacks.cut(plans, runs, stacks.wide_runs_per_device(), plan.work.kernels):
             agents = jax.tree.map(lambda *x: np.stack(x), *(outcomes.agent(*run) for run in stack.padded))
             found = stack.map(_evaluator(episodes), (agents, outcomes.keys[stack.padded[:, 1]]))
             scores[tuple(stack.runs.T)], causes[tuple(stack.runs.T)] = stack.fetch(found)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from ac_jax.envs.registry import make
+from ac_jax.envs.adapters import task_for
 from ac_jax.errors import ConfigError, TrainingError, spelled
 from ac_jax.models.agent import Agent
 from ac_jax.settings import Count, validated
@@ -58,10 +58,8 @@ class Study:
     def metrics(self) -> dict[str, np.ndarray]:
         """As `Result.metrics`, with axes (settings, seeds, windows). Shorter runs are padded with NaN."""
         pairs = zip(self.configs, self._outcomes.of_setting, strict=True)
-        each = [
-            summarize(outcome.history, config.algorithm.own_metrics, config.total_steps)
-            for config, outcome in pairs
-        ]
+        each = [summarize(outcome.history, config) for config, outcome in pairs]
+        names = dict.fromkeys(name for metrics in each for name in metrics)
         windows = max(metrics["steps"].shape[-1] for metrics in each)
 
         def padded(metrics: dict[str, Any], name: str) -> np.ndarray:
@@ -72,7 +70,7 @@ class Study:
                 np.pad(values, widths, "edge") if is_count else np.pad(values, widths, constant_values=np.nan)
             )
 
-        return {name: np.stack([padded(metrics, name) for metrics in each]) for name in max(each, key=len)}
+        return {name: np.stack([padded(metrics, name) for metrics in each]) for name in names}
 
     def agent(self, setting: int = 0, seed: int = 0) -> Agent:
         """One run's final agent."""
@@ -113,7 +111,11 @@ class Study:
 
         Where the grid has several environments, `env` says on which.
         """
-        tasks = [task for task in self._tasks if env is None or make(env) == make(self.configs[task[0]].env)]
+        tasks = [
+            task
+            for task in self._tasks
+            if env is None or task_for(env) == task_for(self.configs[task[0]].env)
+        ]
         if not tasks:
             raise ConfigError(f"no setting of this study is on {env!r}")
         if len(tasks) > 1:

@@ -34,6 +34,7 @@ class Notes(NamedTuple):
     discounted_return: Array
     entropy: Array
     wrong_successor: Array | None
+    recorded: list[Array]
 
 
 def new_episode(plan: Plan, agent: Agent, position: Position, key: Array) -> Episode:
@@ -76,7 +77,8 @@ def roll_out(
         going_on = Episode(
             position, memory, episode.time + 1, total, residual, discounted, experience.next_action
         )
-        notes = Notes(total, discounted, policy.entropy(), transition.wrong_successor)
+        recorded = [transition.info[name] for name in plan.environment.record]
+        notes = Notes(total, discounted, policy.entropy(), transition.wrong_successor, recorded)
         return loops.select(transition.ended, new_episode(plan, agent, position, ahead_key), going_on), (
             experience,
             notes,

@@ -6,15 +6,15 @@ from typing import Any, Literal, Self
 import jax
 
 from ac_jax.algorithms import ActorCritic, Algorithm
-from ac_jax.envs import registry
-from ac_jax.envs.adapters import adapted, default_params
+from ac_jax.envs.adapters import adapted, canonical_id, default_params, task_for
 from ac_jax.envs.environment import Environment, TimeLimit
-from ac_jax.envs.params import differences, fields_of, override
-from ac_jax.envs.registry import make
+from ac_jax.envs.params import as_tuples, differences, fields_of, override
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
-from ac_jax.models.neural import MLP, Conv, as_model
-from ac_jax.settings import Count, Settings
+from ac_jax.models.neural import MLP, Conv
+from ac_jax.models.own import as_linen, as_model
+from ac_jax.models.separate import Separate
+from ac_jax.settings import Count, Names, Settings
 from ac_jax.training.plan import Plan
 
 
@@ -22,8 +22,9 @@ class Config(Settings):
     """A frozen pytree that describes a run. A mistake in it is an error at once.
 
     Attributes:
-        env: An id, or any object with gymnax's interface.
-        env_params: The environment's params, or a dict of changes to its defaults.
+        env: An id, an object of a known suite or with gymnax's interface, or a function that makes one.
+        env_params: The environment's params, or a dict of changes to its defaults. Each episode draws its own
+            value of one that is a `Uniform` or a `LogUniform`.
         time_limit: What the time limit means: "bootstrap" past it, "terminal" (it is part of the task),
             or "none" (the task never ends). Known for registered ids, and otherwise "bootstrap".
         algorithm: The method and its hyperparameters.
@@ -35,6 +36,9 @@ class Config(Settings):
         num_envs: Environments that feed the one agent. Its update is the mean of theirs.
         total_steps: Steps over all environments. Rounded down to whole updates.
         log_points: The length of the metrics. Cut to the number of updates.
+        env_options: Keywords for the environment's constructor.
+        record: Names of scalars in `info`. Each gives the metrics "info/NAME" and "final_info/NAME".
+        critic_model: The critic's model, where it differs from `model`.
     """
 
     env: Any
@@ -47,18 +51,26 @@ class Config(Settings):
     num_envs: Count = 64
     total_steps: Count = 1_000_000
     log_points: Count = 100
+    env_options: dict[str, Any] | None = None
+    record: Names = ()
+    critic_model: Any = None
 
-    opaque = ("env",)
+    opaque = ("env", "env_options")
 
     def check(self) -> None:
         if not isinstance(self.algorithm, Algorithm):
             raise ConfigError(f"algorithm must be an object such as ActorCritic(), not {self.algorithm!r}")
-        if not isinstance(as_model(self.model), Model | None):
-            raise ConfigError(f"model must be an object such as MLP(), or a flax module, not {self.model!r}")
+        for name in ("model", "critic_model"):
+            vars(self)[name] = model = as_linen(getattr(self, name))
+            if not isinstance(as_model(model), Model | None):
+                raise ConfigError(f"{name} must be an object such as MLP(), or a flax module, not {model!r}")
         if isinstance(self.env, str):
-            vars(self)["env"] = registry.canonical_id(self.env)
+            vars(self)["env"] = canonical_id(self.env)
+        vars(self)["env_options"] = {
+            name: as_tuples(x) for name, x in (self.env_options or {}).items()
+        } or None
         if self.env_params is not None:
-            vars(self)["env_params"] = _typed_params(default_params(self.env), self.env_params)
+            vars(self)["env_params"] = _typed_params(self.default_env_params, self.env_params)
         (plan := self.plan()).check_limits()
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(plan)):
             vars(self)["_plan"] = plan
@@ -66,14 +78,23 @@ class Config(Settings):
     def replace(self, **fields: Any) -> Self:
         """A copy with other values for some fields.
 
-        A dict of `env_params` changes the present ones. Another `env` gets only those that were changed.
+        A dict of `env_params` or of `env_options` changes the present ones. Another `env` gets only the
+        params that were changed.
         """
+        if isinstance(fields.get("env_options"), Mapping):
+            fields["env_options"] = {**(self.env_options or {}), **fields["env_options"]}
         changes, params = fields.get("env_params", {}), self.env_params
         if isinstance(changes, Mapping) and fields_of(params) is not None:
-            if make(env := fields.get("env", self.env)) is not make(self.env):
-                params = override(default_params(env), differences(params, default_params(self.env)))
+            task = fields.get("env", self.env), fields.get("env_options", self.env_options)
+            if task_for(*task) is not task_for(self.env, self.env_options):
+                params = override(default_params(*task), differences(params, self.default_env_params))
             fields["env_params"] = override(params, changes)
         return super().replace(**fields)
+
+    @property
+    def default_env_params(self) -> Any:
+        """The params that the environment has unless they are changed."""
+        return default_params(self.env, self.env_options)
 
     def plan(self) -> Plan:
         """This config with every default filled in, as the loop reads it. It is worked out once."""
@@ -81,8 +102,9 @@ class Config(Settings):
             raise ConfigError("jax_enable_x64 is on, and many gymnax environments fail under it: turn it off")
         if "_plan" in vars(self):
             return vars(self)["_plan"]
-        environment = adapted(self.env, self.env_params, self.time_limit)
+        environment = adapted(self.env, self.env_params, self.time_limit, self.env_options, self.record)
         model = _default_model(environment) if self.model is None else as_model(self.model)
+        model = model if self.critic_model is None else Separate(model, as_model(self.critic_model))
         by_the_book = not model.neural and self.algorithm.optimizer == "sgd"
         # `Linear` has no bias, so it needs its constant features left constant.
         normalize = model.neural or (not model.sparse and not by_the_book and "scale")
@@ -94,7 +116,7 @@ class Config(Settings):
 
 
 def _default_model(environment: Environment) -> Model:
-    space = environment.observations
+    space = environment.observations.unmasked
     if len(space.parts[0].shape) == 3 and Conv().fits(space):
         return Conv()
     # Continuous control needs a sharper critic than plain tanh layers learn in time.

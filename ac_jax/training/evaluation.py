@@ -1,15 +1,17 @@
 """Scoring an agent, with no learning."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ac_jax.backend.chunks import chunked_map
 from ac_jax.backend.keys import checked_key_data, fast_key
 from ac_jax.backend.loops import largest
-from ac_jax.backend.programs import Program
+from ac_jax.backend.programs import Program, is_traced
 from ac_jax.core.statistics import compensated_sum
 from ac_jax.envs.environment import Environment
 from ac_jax.envs.params import NO_LIMIT
@@ -23,6 +25,7 @@ from ac_jax.training.config import Config
 HORIZON = 10_000
 LONGEST_UNLIMITED_EPISODE = 100_000
 UNFINISHED = -1  # beside the causes of `faults`
+_AT_ONCE_ON_HOST = 16
 _FOR_EVALUATION = 2  # so that the key that trained an agent can also score it
 
 
@@ -59,13 +62,35 @@ def evaluate(
     for name, count in (("episodes", episodes), ("horizon", horizon)):
         if isinstance(count, int) and count > NO_LIMIT:
             raise ConfigError(f"{name}={count:,} is past the limit, {NO_LIMIT:,}")
-    static = ("episodes", episodes), ("greedy", validated("greedy", bool, greedy))
-    evaluation, cause = Program(play_episodes, static, too_large="play fewer episodes")(
-        environment, agent, key_data, horizon
+    evaluation, cause = played(
+        environment, agent, key_data, horizon, episodes, validated("greedy", bool, greedy)
     )
     if not isinstance(cause, jax.core.Tracer) and int(cause):
         raise TrainingError(f"in evaluation, {describe(int(cause), environment)}")
     return evaluation
+
+
+def played(
+    environment: Environment, agent: Agent, key_data: Array, horizon: Any, episodes: int, greedy: bool
+) -> Any:
+    """`play_episodes`, compiled."""
+    program = Program(
+        play_episodes, (("episodes", episodes), ("greedy", greedy)), too_large="play fewer episodes"
+    )
+    if not environment.on_host:
+        return program(environment, agent, key_data, horizon)
+    require_direct_call((environment, agent, key_data, horizon))
+    with environment.running(min(episodes, _AT_ONCE_ON_HOST)):
+        return jax.block_until_ready(program(environment, agent, key_data, horizon))
+
+
+def require_direct_call(arguments: Any) -> None:
+    """For an environment on the host."""
+    if is_traced(arguments):
+        raise ConfigError(
+            "a Gymnasium environment steps outside JAX, so it cannot go under jit or vmap: "
+            "call this directly, or use sweep, which runs its seeds in turn"
+        )
 
 
 def describe(cause: int, environment: Environment) -> str:
@@ -137,7 +162,12 @@ def play_episodes(
         )
 
     keys = jax.random.split(fast_key(key_data, _FOR_EVALUATION), episodes)
-    returns, lengths, causes = chunked_map(episode, keys, agent.model.arithmetic)
+    if environment.on_host:  # one group after another, the last filled up with repeats
+        width = min(episodes, _AT_ONCE_ON_HOST)
+        groups = keys[np.resize(np.arange(episodes), (math.ceil(episodes / width), width))]
+        returns, lengths, causes = (x.ravel()[:episodes] for x in jax.lax.map(jax.vmap(episode), groups))
+    else:
+        returns, lengths, causes = chunked_map(episode, keys, agent.model.arithmetic)
     causes = jnp.where(faults.nan_unless_finite(agent.params.actor) != 0, faults.POLICY, causes)
     return Evaluation(jnp.where(causes == 0, returns, jnp.nan), lengths), causes[jnp.argmax(causes != 0)]
 

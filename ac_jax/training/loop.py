@@ -54,7 +54,7 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
     episodes = jax.vmap(functools.partial(new_episode, plan, learner.agent))(
         positions, jax.random.split(action_key, plan.num_envs)
     )
-    zero, history = jnp.int32(0), jnp.zeros(metrics.history_shape(len(plan.window_ends)))
+    zero, history = jnp.int32(0), jnp.zeros(plan.history_shape)
     return without_weak_types(State(learner, episodes, key, zero, history, Fault(zero, zero)))
 
 
@@ -122,9 +122,11 @@ def _collect(batch: DeviceBatch, state: State, key: Array) -> tuple[Episode, Exp
         episode, number = environment
         return roll_out(batch.plan, state.learner, episode, jax.random.fold_in(key, number))
 
-    episodes, records = chunked_map(
-        in_one_environment, (state.episodes, batch.shards.numbers), batch.plan.model.arithmetic
-    )
+    environments = state.episodes, batch.shards.numbers
+    if batch.plan.environment.on_host:
+        episodes, records = jax.vmap(in_one_environment)(environments)
+    else:
+        episodes, records = chunked_map(in_one_environment, environments, batch.plan.model.arithmetic)
     return episodes, *batch.shards.without_padding(records)
 
 

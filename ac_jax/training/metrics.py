@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +11,8 @@ from ac_jax.algorithms import Experience
 from ac_jax.core.statistics import compensated_sum
 from ac_jax.models.agent import Agent
 from ac_jax.training.acting import Notes
+from ac_jax.training.config import Config
+from ac_jax.training.plan import TOTALS
 
 # δ² is also summed in these units, one of which keeps it within float32 whatever the rewards' size.
 TINY_UNIT, HUGE_UNIT = 2.0**-60, 2.0**60
@@ -28,6 +31,7 @@ class Totals(NamedTuple):
     average_reward: Any = 0.0
     tiny_squared_error: Any = 0.0
     huge_squared_error: Any = 0.0
+    recorded: Any = ()  # for each name: its sum over all steps, and over the episodes' last
 
     def after_update(self, squared_error: Array, agent: Agent) -> "Totals":
         """Given the mean δ² in the agent's scaled units."""
@@ -50,26 +54,27 @@ def tally(rollout: Experience, notes: Notes) -> Totals:
         episode_return=jnp.where(rollout.ended, notes.episode_return, 0.0).sum(),
         episode_length=jnp.where(rollout.ended, rollout.time + 1.0, 0.0).sum(),
         entropy=notes.entropy.sum(),
+        recorded=[
+            total
+            for values in notes.recorded
+            for total in (values.sum(), jnp.where(rollout.ended, values, 0.0).sum())
+        ],
     )
-
-
-def history_shape(windows: int) -> tuple[int, ...]:
-    """For each window and each of the `Totals`: a sum, and what rounding has taken from it."""
-    return windows, 2, len(Totals._fields)
 
 
 def accumulate(window: Array, totals: Totals) -> Array:
     """One window's row of the history, with one more update in it."""
-    return jnp.stack(compensated_sum(window[0], window[1], jnp.stack(totals)))
+    return jnp.stack(compensated_sum(window[0], window[1], jnp.stack(jax.tree.leaves(totals))))
 
 
-def summarize(history: Any, own_metrics: tuple[str, ...], total_steps: int) -> dict[str, Any]:
+def summarize(history: Any, config: Config) -> dict[str, Any]:
     """One entry per window, from a NumPy array or a traced one."""
     xp = history.__array_namespace__()
     # Under a transformation there is no int64, so counts past 2³¹ are float32.
-    count_type = np.int64 if xp is np else np.int32 if total_steps < 2**31 else np.float32
+    count_type = np.int64 if xp is np else np.int32 if config.total_steps < 2**31 else np.float32
     steps_so_far, episodes_so_far = xp.moveaxis(history[..., :2].astype(count_type).sum(-2).cumsum(-2), -1, 0)
-    sums = Totals(*xp.moveaxis(history[..., 0, :], -1, 0))
+    columns = xp.moveaxis(history[..., 0, :], -1, 0)
+    sums = Totals._make([*columns[:TOTALS], columns[TOTALS:]])
     steps, episodes = (xp.where(count > 0, count, xp.nan) for count in (sums.steps, sums.episodes))
     usual, tiny, huge = (
         xp.sqrt(total / steps)
@@ -84,4 +89,7 @@ def summarize(history: Any, own_metrics: tuple[str, ...], total_steps: int) -> d
         "td_error": xp.where(usual < 1e-9, tiny * TINY_UNIT, xp.where(usual > 1e9, huge * HUGE_UNIT, usual)),
         "entropy": sums.entropy / steps,
     }
-    return metrics | {name: getattr(sums, name) / steps for name in own_metrics}
+    metrics |= {name: getattr(sums, name) / steps for name in config.algorithm.own_metrics}
+    for name, total, final in zip(config.record, sums.recorded[::2], sums.recorded[1::2], strict=True):
+        metrics |= {f"info/{name}": total / steps, f"final_info/{name}": final / episodes}
+    return metrics

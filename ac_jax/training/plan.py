@@ -16,11 +16,12 @@ from ac_jax.backend.memory import bytes_of
 from ac_jax.backend.placement import Work
 from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError
-from ac_jax.models.actions import actions_for
+from ac_jax.models.actions import DiscreteActions, actions_for
 from ac_jax.models.agent import Agent
 from ac_jax.models.base import Model
 
 LAST_CLOCK = 2**31 - 1
+TOTALS = 10  # in `metrics.Totals`, before those that the user records
 MOST_LOG_POINTS = 1_000_000
 MOST_TRACE_BYTES = 2 * 2**30
 MOST_ROLLOUT_BYTES = 8 * 2**30
@@ -81,6 +82,11 @@ class Plan(struct.PyTreeNode):
         """The clock at which each window is done: an update begins only if it is sure to end in time."""
         return self.window_ends - (self.update_duration - 1)
 
+    @property
+    def history_shape(self) -> tuple[int, ...]:
+        """For each window and each of the metrics' totals: a sum, and what rounding has taken from it."""
+        return len(self.window_ends), 2, TOTALS + 2 * len(self.environment.record)
+
     def new_agent(self, key: Array, observation: list[Array]) -> Agent:
         """An untrained agent. One real observation seeds its statistics."""
         model = self.model.adapted_to(self.environment)
@@ -97,8 +103,13 @@ class Plan(struct.PyTreeNode):
     def work(self) -> Work:
         """The sizes from which the backend places the run."""
         numbers = sum(math.prod(part.shape) for part in self.environment.observations.parts)
-        rollout = 4 * self.update_steps * (2 * numbers + 4 * getattr(self.model, "memory_size", 0) + 8)
-        state = bytes_of(self.shapes) + 2 * bytes_of(self.shapes.per_environment) + 80 * len(self.window_ends)
+        memory = sum(getattr(self.model.of(network), "memory_size", 0) for network in ("actor", "critic"))
+        rollout = 4 * self.update_steps * (2 * numbers + 2 * memory + 8)
+        state = (
+            bytes_of(self.shapes)
+            + 2 * bytes_of(self.shapes.per_environment)
+            + 4 * math.prod(self.history_shape)
+        )
         sizes = bytes_of(self.shapes.agent.params), rollout, state
         return Work(
             self.num_envs, self.collection.length, self.model.arithmetic, *sizes, self._steps_per_gradient
@@ -113,8 +124,11 @@ class Plan(struct.PyTreeNode):
             raise ConfigError(
                 f"{type(model).__name__} reads raw observations: turn normalize_observations off"
             )
-        preferences = model.initial_preferences
-        if preferences is not None and not (actions.discrete and len(preferences) == actions.size):
+        preferences = model.of("actor").initial_preferences
+        if preferences is not None and not (
+            actions.discrete
+            and len(preferences) == DiscreteActions.under(actions, self.environment.observations).head.outputs
+        ):
             raise ConfigError("initial_preferences needs discrete actions, and one number for each")
         for what, size, limit in (
             ("one rollout", self.work.record_bytes, MOST_ROLLOUT_BYTES),
@@ -128,7 +142,8 @@ class Plan(struct.PyTreeNode):
 
     def _steps_per_gradient(self, num_envs: int) -> int:
         """0 where one device cannot have so many environments alone: plain `jnp` would see only those."""
-        if num_envs < self.num_envs and not vars(type(self.algorithm)).get("combines_through_batch"):
+        divisible = vars(type(self.algorithm)).get("combines_through_batch") and not self.environment.on_host
+        if num_envs < self.num_envs and not divisible:
             return 0
         try:
             return self.algorithm.steps_per_gradient(self.environment, self.model, num_envs)

@@ -28,7 +28,7 @@ class Result(struct.PyTreeNode):
     def of(cls, config: Config, state: State, history: Any = None) -> "Result":
         """Work out the metrics: on the host, unless a traced `history` is given."""
         history = np.asarray(state.history) if history is None else history
-        return cls(config, summarize(history, config.algorithm.own_metrics, config.total_steps), state)
+        return cls(config, summarize(history, config), state)
 
     @property
     def agent(self) -> Agent:

@@ -18,10 +18,10 @@ _TOLERATED = 4.0  # rewards within this factor of the earlier ones are left to t
 
 def following(config: Config, start: Agent) -> Config:
     """The config, with what it leaves open taken from the agent whose weights depend on it."""
-    wanted = config.plan().model
-    if type(wanted) is type(start.model):
+    wanted, kept = config.plan().model.of("actor"), start.model.of("actor")
+    if type(wanted) is type(kept):
         for name, value in wanted.changes().items():
-            if not _same_floats(value, getattr(start.model, name)):
+            if not _same_floats(value, getattr(kept, name)):
                 raise ConfigError(f"start keeps its own model.{name}, so the config cannot set another")
     scaled, normalized = start.return_moments is not None, start.normalizes
     return config.filled(scale_rewards=scaled, normalize_observations=normalized)

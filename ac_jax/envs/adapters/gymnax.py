@@ -14,11 +14,13 @@ from ac_jax.backend.carrying import as_given, carried
 from ac_jax.backend.dataflow import Graph
 from ac_jax.backend.keys import fast_key
 from ac_jax.backend.loops import select
+from ac_jax.backend.programs import Form
 from ac_jax.envs import registry, spaces
 from ac_jax.envs.adapters import gymnax_contract as contract
+from ac_jax.envs.adapters.raw import RawTask
 from ac_jax.envs.environment import Environment, Position, TimeLimit, Transition
 from ac_jax.envs.params import NO_LIMIT, TIME_LIMIT_FIELD, limit_of, override, with_limit
-from ac_jax.errors import ConfigError
+from ac_jax.errors import ConfigError, unknown
 
 
 class Gymnax(Environment):
@@ -32,24 +34,26 @@ class Gymnax(Environment):
     interface: Any
 
     @classmethod
-    def create(cls, env: Any, params: Any = None, time_limit: TimeLimit | None = None) -> "Gymnax":
-        """From an id or an environment object."""
-        env = contract.checked_environment(env)
+    def create(cls, env: Any, params: Any, time_limit: TimeLimit | None, record: tuple[str, ...]) -> "Gymnax":
+        """From an object with gymnax's interface."""
         params = env.default_params if params is None else params
         limit = limit_of(params)
         if isinstance(limit, float | np.generic | np.ndarray | Array) and not np.ndim(limit):
             params = override(params, {TIME_LIMIT_FIELD: limit})  # as an int, which is static
-        interface = _interface(_Form(contract.Subject(env, params)))
-        if interface.five_values and time_limit is None:
+        interface = contract.interface_of(env, params)
+        if not (interface.tells_endings_apart or interface.limit_in_params) and time_limit in (
+            None,
+            "bootstrap",
+        ):
             raise ConfigError(
-                "this environment's five-value step merges termination with the time limit: "
+                "this environment's five-value step merges termination with the time limit, and gives no "
+                "info['final_observation'] to bootstrap from: "
                 "set time_limit='terminal', or 'none' if it never ends"
             )
-        if time_limit == "bootstrap" and not interface.tells_endings_apart:
-            raise ConfigError(
-                "time_limit='bootstrap' needs info['final_observation'] and separate ending flags, "
-                "which this environment's step lacks: set time_limit='terminal'"
-            )
+        if record and not interface.scalars:
+            raise ConfigError(f"record={record}: this environment's info has no scalars")
+        for name in set(record) - set(interface.scalars):
+            raise unknown("info entry", name, interface.scalars)
         time_limit = time_limit or registry.usual_time_limit(env)
         if time_limit == "bootstrap" and not (interface.final_fits or interface.limit_in_params):
             raise ConfigError(
@@ -57,19 +61,22 @@ class Gymnax(Environment):
             )
         if time_limit == "none" and limit is not None:
             params = with_limit(params, NO_LIMIT)
-        limit, spaces = (
-            limit_of(params),
-            {"observations": interface.observations, "actions": interface.actions},
-        )
-        longest = limit if isinstance(limit, int) and limit < NO_LIMIT else None
+        limit = env.limit(params) if isinstance(env, RawTask) else limit_of(params)
         return cls(
             env=env,
             params=params,
             interface=interface,
+            observations=interface.observations,
+            actions=interface.actions,
             time_limit=time_limit,
-            longest_episode=longest,
-            **spaces,
+            longest_episode=limit if isinstance(limit, int) and limit < NO_LIMIT else None,
+            record=record,
         )
+
+    @property
+    def costly_start(self) -> bool:
+        """Whether a reset is worth leaving out while no episode ends."""
+        return isinstance(self.env, RawTask) and self.env.costly_start
 
     @property
     def source(self) -> Any:
@@ -83,7 +90,7 @@ class Gymnax(Environment):
     @property
     def env_params(self) -> Any:
         """The params as the environment takes them."""
-        return _as_taken(self.env, self.params)
+        return contract.as_taken(self.env, self.params)
 
     def bounds(self, space: Literal["observations", "actions"]) -> tuple[Array, Array]:
         declared = self.env.action_space if space == "actions" else self.env.observation_space
@@ -92,7 +99,7 @@ class Gymnax(Environment):
 
     def unread_params(self) -> frozenset[str]:
         with contextlib.suppress(ConfigError):  # its spaces cannot be made from traced params
-            return _unread_params(_Form(self))
+            return _unread_params(Form(self))
         return frozenset()
 
     def reset(self, key: Array) -> Position:
@@ -116,7 +123,7 @@ class Gymnax(Environment):
         bootstraps = self.time_limit == "bootstrap"
         if interface.limit_terminates and bootstraps:
             terminated &= _flag(later().terminated)
-        if interface.doubtful_final:
+        if interface.doubtful_final or (bootstraps and not interface.tells_endings_apart):
             if bootstraps and interface.limit_in_params:
                 successor = select(ended & _ended(later()), successor, split(later().observation))
             elif bootstraps:
@@ -127,7 +134,8 @@ class Gymnax(Environment):
             position = select(ended, self.reset(jax.random.fold_in(key, 2**31 - 1)), position)
 
         reward = jnp.asarray(outcome.reward, np.float32).reshape(())
-        return Transition(reward, successor, terminated, ended & ~terminated, wrong_successor), position
+        info = {name: jnp.asarray(outcome.info[name], np.float32).reshape(()) for name in self.record}
+        return Transition(reward, successor, terminated, ended & ~terminated, wrong_successor, info), position
 
 
 def _flag(value: Any) -> Array:
@@ -138,37 +146,8 @@ def _ended(outcome: contract.Outcome) -> Array:
     return _flag(outcome.terminated) | _flag(outcome.truncated)
 
 
-def _as_taken(env: Any, params: Any) -> Any:
-    """Some environments need their limit as a float."""
-    as_float = isinstance(limit_of(params), int) and isinstance(limit_of(env.default_params), float)
-    return with_limit(params, float(limit_of(params))) if as_float else params
-
-
-class _Form:
-    """A pytree as a cache's key: equal for all that differ only in floats, which change no form."""
-
-    def __init__(self, tree: Any) -> None:
-        self._tree, self._key = tree, (jax.tree.structure(tree), tuple(map(np.shape, jax.tree.leaves(tree))))
-
-    def take(self) -> Any:
-        """The tree, once: it may hold tracers, which a cache must not keep."""
-        return vars(self).pop("_tree")
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Form) and self._key == other._key
-
-
 @functools.lru_cache(256)
-def _interface(form: _Form) -> contract.Interface:
-    subject = form.take()
-    return contract.inspect(subject.env, _as_taken(subject.env, subject.params))
-
-
-@functools.lru_cache(256)
-def _unread_params(form: _Form) -> frozenset[str]:
+def _unread_params(form: Form) -> frozenset[str]:
     environment = form.take()
     env, interface = environment.env, environment.interface
 

@@ -15,8 +15,10 @@ import numpy as np
 from jax import Array
 
 from ac_jax.backend.dataflow import Graph
-from ac_jax.backend.keys import fast_key
+from ac_jax.backend.keys import fast_key, is_key
+from ac_jax.backend.programs import Form
 from ac_jax.envs import registry, spaces
+from ac_jax.envs.adapters.raw import RawTask
 from ac_jax.envs.params import NO_LIMIT, limit_of, with_limit
 from ac_jax.errors import ConfigError
 from ac_jax.settings import Settings
@@ -35,6 +37,7 @@ class Outcome(NamedTuple):
     terminated: Any
     truncated: Any
     final_observation: Any  # None if it does not tell the two kinds of ending apart
+    info: dict[str, Any]  # only its scalars
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Interface:
     tells_endings_apart: bool
     final_fits: bool  # there is a `final_observation`, and it has the observation's form
     needs_threefry: bool
+    scalars: tuple[str, ...]  # the names of those in `info`
     # Where it strays:
     never_resets: bool = False
     limit_terminates: bool = False  # the time limit is folded into `terminated`
@@ -68,10 +72,11 @@ class Subject(Settings):
 
 
 def checked_environment(env: Any) -> Any:
-    """The environment object for an id or an object, if it has gymnax's interface."""
-    env = registry.make(env)
-    if isinstance(env, type) or not all(hasattr(env, name) for name in _METHODS):
-        raise ConfigError(f"env must be an id, or an object with {', '.join(_METHODS)}; got {env!r}")
+    """The object, if it has gymnax's interface."""
+    if not all(hasattr(env, name) for name in _METHODS):
+        raise ConfigError(
+            f"env must be an id, a suite's task, or an object with {', '.join(_METHODS)}; got {env!r}"
+        )
     if callable(env.default_params):
         raise ConfigError(
             f"{type(env).__name__}.default_params must be the params or a property, not a method"
@@ -90,11 +95,39 @@ def stepped(env: Any, key: Array, state: Any, action: Any, params: Any) -> Outco
         flags, final = (
             ([info["terminated"], info["truncated"]], final) if separate else ([*flags, False], None)
         )
-    return Outcome(observation, state, reward, flags[0], flags[1], final)
+    return Outcome(observation, state, reward, flags[0], flags[1], final, scalars(info))
 
 
-def inspect(env: Any, params: Any) -> Interface:
+def scalars(info: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """The entries that are one number. Those of an inner dict are named "outer/inner"."""
+    found = {}
+    for name, value in info.items():
+        if isinstance(value, Mapping):
+            found |= scalars(value, f"{prefix}{name}/")
+        elif isinstance(value, jax.typing.ArrayLike) and np.size(value) == 1:  # type: ignore[misc, arg-type]
+            found[f"{prefix}{name}"] = value
+    return {
+        name: x
+        for name, x in found.items()
+        if not is_key(x) and np.result_type(getattr(x, "dtype", x)).kind in "biuf"
+    }
+
+
+def as_taken(env: Any, params: Any) -> Any:
+    """Some environments need their limit as a float."""
+    as_float = isinstance(limit_of(params), int) and isinstance(limit_of(env.default_params), float)
+    return with_limit(params, float(limit_of(params))) if as_float else params
+
+
+def interface_of(env: Any, params: Any) -> Interface:
     """Raises `ConfigError`, with the line at fault, for a mistake in the environment."""
+    return _interface(Form(Subject(env, params)))
+
+
+@functools.lru_cache(256)
+def _interface(form: Form) -> Interface:
+    subject = form.take()
+    env, params = subject.env, as_taken(subject.env, subject.params)
     try:
         interface = _traced(env, params, needs_threefry=False)
     except ConfigError:  # perhaps it draws from poisson, or handles raw keys
@@ -150,7 +183,7 @@ def _shows_final(step: Outcome) -> bool:
 
 
 def _traced(env: Any, given: Any, needs_threefry: bool) -> Interface:
-    found, name = [], type(env).__name__
+    found, name = [], _name(env)
 
     def one_step(key_data: Array, subject: Subject) -> None:
         params = subject.params  # with its floats traced, as in a run
@@ -184,8 +217,9 @@ def _traced(env: Any, given: Any, needs_threefry: bool) -> Interface:
         _check_forms(name, observation, state, outcome)
         tells_apart = outcome.final_observation is not None
         final_fits = _forms(outcome.final_observation, False) == _forms(observation, False)
+        names = tuple(name for name in sorted(outcome.info) if not name.startswith("final_observation"))
         found.append(
-            Interface(observations, actions, len(values) == 5, tells_apart, final_fits, needs_threefry)
+            Interface(observations, actions, len(values) == 5, tells_apart, final_fits, needs_threefry, names)
         )
 
     jax.eval_shape(one_step, KEY_DATA, Subject(env, given))
@@ -237,8 +271,12 @@ def blaming(env: Any, method: str) -> Iterator[None]:
         ]
         reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": ")
         raise ConfigError(
-            f"{type(env).__name__}.{method} failed{''.join(own[-1:])}: {reason}{_hint(error, method)}"
+            f"{_name(env)}.{method} failed{''.join(own[-1:])}: {reason}{_hint(error, method)}"
         ) from error
+
+
+def _name(env: Any) -> str:
+    return env if isinstance(env, str) else type(env.env if isinstance(env, RawTask) else env).__name__
 
 
 def _hint(error: Exception, method: str) -> str:
