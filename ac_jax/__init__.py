@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ac_jax.envs.ranges import LogUniform as LogUniform
     from ac_jax.envs.ranges import Uniform as Uniform
     from ac_jax.errors import ConfigError as ConfigError
+    from ac_jax.errors import Stop as Stop
     from ac_jax.errors import StorageError as StorageError
     from ac_jax.errors import TrainingError as TrainingError
     from ac_jax.models.agent import Agent as Agent
@@ -51,7 +52,7 @@ _HOMES = {
     "backend.hardware": "use_all_cores",
     "runner.train": "train",
     "envs.adapters": "make",
-    "errors": "ConfigError StorageError TrainingError",
+    "errors": "ConfigError Stop StorageError TrainingError",
     "models.agent": "Agent",
     "models.linear": "Linear Tabular TileCoding",
     "models.neural": "Conv MLP Recurrent",

@@ -21,6 +21,10 @@ class StorageError(OSError):
     result: Any = None  # the run so far, where it was a checkpoint that could not be written
 
 
+class Stop(Exception):
+    """Raise it in a callback of `train` to end the run after that window. `train` returns the run so far."""
+
+
 def notice(message: str) -> None:
     """A warning that points at the user's own line."""
     warnings.warn(message, stacklevel=2, skip_file_prefixes=(str(Path(__file__).parent),))

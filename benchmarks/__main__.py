@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import coverage, features, harness, returns, same_work, scaling, solving, suites
+from benchmarks import coverage, defaults, features, harness, returns, same_work, scaling, solving, suites
 
 PARTS = {
     "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.only, options.quick),
@@ -20,6 +20,7 @@ PARTS = {
 # These take long, or need more than the benchmark extra.
 ON_REQUEST = {
     "returns": lambda options: returns.table(options.only, options.quick),
+    "defaults": lambda options: defaults.table(options.only, options.quick),
     "brax": lambda options: suites.brax(options.quick),
     "gymnasium": lambda options: suites.gymnasium(options.quick),
     "resets": lambda options: suites.resets(options.quick),
@@ -39,7 +40,9 @@ def main() -> None:
     )
     parser.add_argument("--draw", type=int, default=2027, help="the seed that draws random-work's workloads")
     parser.add_argument(
-        "--only", default="", help="for same-work, random-work and returns: only rows that match this pattern"
+        "--only",
+        default="",
+        help="for same-work, random-work, returns and defaults: only rows that match this pattern",
     )
     options = parser.parse_args()
     known = PARTS | ON_REQUEST

@@ -53,7 +53,7 @@ def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True)
     return lambda seed: jax.block_until_ready(train(config, keys[seed], progress=False))
 
 
-def rejax_ppo(env_id: str, steps: int, **settings: Any) -> Any:
+def rejax_ppo(env: Any, steps: int, **settings: Any) -> Any:
     """Rejax's PPO with no evaluation. It predates gymnax's six-value step, and copies its arguments."""
     import gymnax
     import rejax
@@ -64,7 +64,7 @@ def rejax_ppo(env_id: str, steps: int, **settings: Any) -> Any:
         def __deepcopy__(self, memo: Any) -> Any:
             return self
 
-    env, params = gymnax.make(env_id)
+    env, params = gymnax.make(env) if isinstance(env, str) else (env, env.default_params)
     if len(env.observation_space(params).shape) > 1:
         env = FlattenObservationWrapper(env)
     agent = rejax.PPO.create(

@@ -34,6 +34,13 @@ REFERENCE = {
     "PointRobot-misc": (10, "10"),
     "AccessControl-v0": (2.70, "best 2.748"),
     "ShortCorridor-v0": (-12.5, "best −11.66"),
+    "brax/hopper": (None, ""),
+    "brax/ant": (None, ""),
+    "playground/CartpoleBalance": (950, "best 1,000"),
+    "jumanji/Knapsack-v1": (19, "random 13.5; greedy 20.05"),
+    "craftax/Craftax-Classic-Symbolic-v1": (None, "DreamerV3 11.7 achievements of 22, after 1M"),
+    "navix/Navix-DoorKey-5x5-v0": (0.95, "best 1"),
+    "gymnasium/Hopper-v5": (None, "on v4, SAC 1,103 after 100k and 2,787 after 1M"),
 }
 _METHODS = ("actor_critic", "ppo", "a2c", "stream", "reinforce")  # each keeps one colour
 _LUCKY = ("UmbrellaChain-bsuite", "FrozenLake-misc", "BernoulliBandit-misc")  # these get more episodes
@@ -56,13 +63,13 @@ def table(only: str, quick: bool) -> None:
     with harness.worker(all_cores=True) as call:
         for env, names in call(_presets, "Catch" if quick else only).items():
             goal, published = REFERENCE.get(env, (None, ""))
-            defaults = call(_measure, env, None, quick)
+            defaults = "" if "/" in env else f"{call(_measure, env, None, quick)['value']:.4g}"
             for name in names:
                 row = call(_measure, env, name, quick)
                 verdict = "" if goal is None else f"{goal:g} {'met' if row['value'] >= goal else 'missed'}"
                 interval = f"{row['value']:.4g} ({row['low']:.4g} to {row['high']:.4g})"
                 costs = row["seeds"], f"{row['steps'] / 1e3:,.0f}k", f"{row['seconds']:.1f}"
-                harness.row(env, name, interval, *costs, verdict, f"{defaults['value']:.4g}", published)
+                harness.row(env, name, interval, *costs, verdict, defaults, published)
         call(_draw, "Catch" if quick else only, quick)
 
 
@@ -70,7 +77,8 @@ def _presets(only: str) -> dict[str, list[str]]:
     import ac_jax as ac
 
     envs = [env for env in dict.fromkeys([*REFERENCE, *dict(ac.presets())]) if re.search(only, env)]
-    return {env: [name for other, name in ac.presets() if other == env and name != "quick"] for env in envs}
+    names = {env: [name for other, name in ac.presets() if other == env and name != "quick"] for env in envs}
+    return {env: names[env] for env in envs if names[env]}
 
 
 def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
@@ -83,6 +91,7 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
 
     config, grid_game = ac.preset(env, name) if name else ac.Config(env), "MinAtar" in env
     seeds = 2 if quick or (grid_game and not name) else 3 if grid_game else 16 if name else 4
+    seeds = 2 if "/" in env else seeds
     config = config.replace(total_steps=50_000) if quick else config
     digest = hashlib.sha256(f"{as_toml(config)}{seeds}".encode()).hexdigest()[:8]
     directory = harness.OUTPUT / "returns" / f"{env}-{name or 'defaults'}-{digest}"
@@ -91,6 +100,7 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
         study = ac.sweep(config, jax.random.key(_REPORTING_SEED), seeds=seeds, directory=directory)
         seconds = (time.perf_counter() - began) / seeds
         episodes = 16 if config.plan().environment.time_limit == "none" else 4096 if env in _LUCKY else 256
+        episodes = 32 if env.startswith(("brax", "playground", "craftax", "gymnasium")) else episodes
         facts = {"seeds": seeds, "steps": config.total_steps, "seconds": seconds, "directory": directory.name}
         record.write_text(json.dumps(estimate(study.scores(episodes=episodes)[0])._asdict() | facts))
     return json.loads(record.read_text())

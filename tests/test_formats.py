@@ -195,3 +195,36 @@ def test_an_own_module_is_handed_in_again_and_the_agent_starts_a_new_run(tmp_pat
     agent = ac.load_agent(tmp_path, model=Eye())
     assert same_bits(agent.value(SIGHTS), result.agent.value(SIGHTS))
     assert_close(ac.train(config, KEY, start=agent).agent, ac.train(config, KEY, start=result).agent)
+
+
+SECOND = FIXTURES.with_name("format-2")
+CALLS = {
+    "table": {"env": "AccessControl-v0", "algorithm": ac.A2C(), "model": ac.Tabular()},
+    "pendulum": {"env": "Pendulum-v1", "algorithm": ac.A2C(), "model": ac.MLP((4,))},
+    "lake": {"env": "FrozenLake-misc"},
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_run_of_format_2_keeps_the_defaults_that_it_began_with(name, tmp_path):
+    directory, expected = shutil.copytree(SECOND / name, tmp_path / name), np.load(SECOND / "expected.npz")
+    config = ac.Config(**CALLS[name], num_envs=4, total_steps=6400, log_points=4)
+    resumed = ac.train(config, KEY, directory=directory)
+    assert np.isnan(resumed.metrics["actor_gradient_norm"]).tolist() == [True, True, False, False]
+    for result in (resumed, ac.train(ac.load_config(directory / "config.toml"), KEY)):
+        weights = np.concatenate([x.ravel() for x in jax.tree.leaves(result.agent.params.critic)])[:64]
+        assert_close(
+            (weights, result.metrics["reward"]), (expected[name], expected[f"{name}_reward"]), atol=2e-3
+        )
+    with pytest.raises(ac.StorageError, match="stagger is False there and True here"):
+        ac.train(config.replace(stagger=True), KEY, directory=directory)
+
+
+def test_a_study_of_format_2_opens_and_is_found_finished(tmp_path):
+    directory = shutil.copytree(SECOND / "study", tmp_path / "study")
+    config = ac.Config(**CALLS["table"], num_envs=4, total_steps=6400, log_points=4)
+    for study in (
+        ac.load_study(directory),
+        ac.sweep(config, KEY, seeds=2, directory=directory, score="reward"),
+    ):
+        assert_close(study.scores(), np.load(SECOND / "expected.npz")["study"])

@@ -10,7 +10,7 @@ from ac_jax.algorithms import trajectories
 from ac_jax.algorithms.base import moments
 from ac_jax.algorithms.interface import Batch, Experience, Learner
 from ac_jax.models.agent import Pair
-from ac_jax.settings import NonNegative
+from ac_jax.settings import Fraction, NonNegative
 
 
 class A2C(trajectories.RolloutAlgorithm):
@@ -20,9 +20,11 @@ class A2C(trajectories.RolloutAlgorithm):
         entropy: The entropy bonus is `entropy` |A| ∇H, so it has no units.
     """
 
+    gae_lambda: Fraction = 0.95
     entropy: NonNegative = 0.05
 
-    network_steps = Pair(4e-3, 1e-2)
+    network_steps = Pair(2e-3, 7e-3)
+    network_warmup, table_exploration = 0.25, 0.5
     combines_through_batch = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
@@ -32,9 +34,14 @@ class A2C(trajectories.RolloutAlgorithm):
         def objective(params: Pair, trajectory: Experience) -> tuple[Array, Array, Any]:
             policies, values = agent.along(params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
-            bonus = self.entropy * abs(advantages)
-            actor = jax.vmap(core.actor_objective)(policies, trajectory.action, advantages, bonus)
+            signals = agent.weight(values) * advantages
+            actor = jax.vmap(core.actor_objective)(
+                policies, trajectory.action, signals, self.entropy * abs(signals)
+            )
+            actor += agent.weight(values) * jax.vmap(
+                lambda p: self.exploring(p, learner.squared_error**0.5, batch)
+            )(policies)
             critic = jax.vmap(core.critic_objective)(values, advantages)
-            return actor.mean(), critic.mean(), moments(errors)
+            return actor.mean(), critic.mean(), moments(errors, values, advantages)
 
         return self.record_errors(*self.ascend(learner, objective, rollout, batch), batch)

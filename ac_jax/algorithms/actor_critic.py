@@ -1,7 +1,7 @@
 """Online actor-critic: the boxes of Sutton & Barto, sections 13.5 and 13.6."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,7 @@ class ActorCritic(Algorithm):
     entropy: NonNegative = 0.1
 
     network_steps = Pair(6e-4, 3e-3)
+    network_warmup, table_exploration = 0.12, 0.5
     combines_through_batch = True
 
     def one_step(self, agent: Agent, params: Pair, step: Experience) -> tuple[Array, Array, Any]:
@@ -51,11 +52,11 @@ class ActorCritic(Algorithm):
         critic = core.critic_objective(value, delta)
         # θ ← θ + αᶿ I δ ∇ln π(A|S, θ)
         signal, bonus = self._signal(delta, value), self.entropy * abs(delta)
-        actor = core.actor_objective(policy, step.action, signal, bonus)
+        actor = agent.weight(value) * core.actor_objective(policy, step.action, signal, bonus)
         # I ← γ I, so that I = γᵗ
-        return self._discounting(step) * actor, critic, moments(delta)
+        return self._discounting(step) * actor, critic, moments(delta, value)
 
-    def with_traces(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair]:
+    def with_traces(self, agent: Agent, step: Experience, traces: Pair) -> tuple[Array, Pair, Any]:
         """The box with eligibility traces, as far as δ and z. They are cleared as an episode begins."""
         assert self.trace_decay is not None
         theta, w = agent.tied(agent.params)
@@ -70,21 +71,37 @@ class ActorCritic(Algorithm):
         score = core.log_policy_gradient(
             agent.policy, theta, step.observation, step.action, self.entropy * jnp.sign(delta)
         )
-        actor = core.accumulate_trace(traces.actor, score, gamma * actor_lambda, self._discounting(step))
-        return delta, Pair(actor, critic)
+        weight = self._discounting(step) * agent.weight(values[0])
+        actor = core.accumulate_trace(traces.actor, score, gamma * actor_lambda, weight)
+        return delta, Pair(actor, critic), moments(delta, values[0])
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
         """One of the two boxes, averaged over the environments, and then R̄ ← R̄ + α δ."""
         agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
-        if self.trace_decay is None:
-            learner, errors = self.ascend(learner, partial(self.one_step, agent), steps, batch)
-        else:
-            # w ← w + αʷ δ zʷ, and θ ← θ + αᶿ δ zᶿ. The same mean gives those of δ and δ².
-            delta, traces = jax.vmap(partial(self.with_traces, agent))(steps, learner.per_environment)
-            direction, errors = batch.mean((traces, (jnp.ones_like(delta), delta)), weights=delta)
-            learner = self.move(
-                learner._replace(per_environment=traces), agent.untied(direction), batch.remaining()
+
+        def exploring(params: Pair, step: Experience) -> tuple[Array, None]:
+            policy, value = (
+                agent.policy(params.actor, step.observation),
+                self._values(agent, params.critic, step)[0],
             )
+            return agent.weight(value) * self.exploring(policy, learner.squared_error**0.5, batch), None
+
+        def objective(params: Pair, step: Experience) -> tuple[Array, Array, Any]:
+            actor, critic, errors = self.one_step(agent, params, step)
+            return actor if self.exploration is None else actor + exploring(params, step)[0], critic, errors
+
+        if self.trace_decay is None:
+            learner, errors = self.ascend(learner, objective, steps, batch)
+        else:
+            # w ← w + αʷ δ zʷ, and θ ← θ + αᶿ δ zᶿ
+            delta, traces, errors = jax.vmap(partial(self.with_traces, agent))(steps, learner.per_environment)
+            direction, errors = batch.mean(traces, weights=delta), batch.mean(errors)
+            direction = agent.untied(direction)
+            if self.exploration is not None:
+                direction = core.update_parameters(
+                    direction, batch.mean_gradient(exploring, agent.params, steps)[0]
+                )
+            learner = self.move(learner._replace(per_environment=traces), direction, batch.remaining())
         return self.record_errors(learner, errors, batch)
 
     def init(self, agent: Agent, num_envs: int) -> Learner:
@@ -95,6 +112,18 @@ class ActorCritic(Algorithm):
         return learner._replace(
             per_environment=jax.tree.map(lambda w: jnp.zeros((num_envs, *w.shape)), agent.tied(agent.params))
         )
+
+    def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
+        """Between rare rewards, a quick critic's own jitter would steer a choice among discrete actions."""
+        method = self
+        if model.arithmetic == "dense" and environment.actions.discrete and self.optimizer == "adam":
+            method = self.filled(critic_step=1e-3 if environment.time_limit == "none" else 4e-4)
+            method = method.filled(exploration=0.05) if self.anneal else method
+        return Algorithm.with_default_steps(method, model, environment, terms)
+
+    def for_tables(self) -> Self:
+        """Traces cost little in a small table, and make up for states that look alike."""
+        return self.filled(trace_decay=0.9) if self.estimator == "td_error" else self
 
     def networks(self, policy: Head) -> dict[str, Head]:
         """Sarsa's critic has a value for each action."""

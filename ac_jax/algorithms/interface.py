@@ -53,8 +53,33 @@ class Experience(NamedTuple):
         return self._replace(reward=self.raw_reward / agent.reward_scale)
 
 
+REPORTED = ("actor_gradient_norm", "critic_gradient_norm", "kl", "clip_fraction")
+
+
+class Report(NamedTuple):
+    """What one update tells the metrics."""
+
+    fit: Array  # the means of the critic's error, its square, its target, and the target's square
+    sums: Array  # of each of `REPORTED`, over the gradient steps
+    gradient_steps: Array
+
+    @classmethod
+    def empty(cls) -> Self:
+        """Before the update."""
+        return cls(jnp.full(4, jnp.nan), jnp.zeros(len(REPORTED)), jnp.zeros(()))
+
+    def plus(self, steps: int = 0, **numbers: Any) -> Self:
+        """With some of `REPORTED` added."""
+        added = jnp.stack([numbers.get(name, 0.0) for name in REPORTED])
+        return self._replace(sums=self.sums + added, gradient_steps=self.gradient_steps + steps)
+
+    def means(self) -> list[Array]:
+        """The fit's, and then those of `REPORTED`."""
+        return [*self.fit, *(self.sums / self.gradient_steps)]
+
+
 class Learner(NamedTuple):
-    """What a method carries from one update to the next. The last two fields are the method's own to fill."""
+    """What a method carries from one update to the next. `shared` and `per_environment` are its own."""
 
     agent: Agent
     optimizer: Any  # a state for each of the agent's networks, under its name
@@ -63,6 +88,7 @@ class Learner(NamedTuple):
     per_environment: Any = (
         None  # such as traces: each array has one entry per environment along its first axis
     )
+    report: Any = None  # the loop's `Report` during an update, which `move` and `record_errors` fill
 
 
 class Batch(Protocol):

@@ -26,14 +26,17 @@ class PPO(trajectories.RolloutAlgorithm):
         minibatches: Gradient steps in each pass.
         clip: How far π / π_old may move from 1 before a sample stops pulling. Where A < 0 it also stops
             once that ratio passes 3, or 1 + `clip` if that is larger.
+        target_kl: Leave a rollout as soon as the policy is this far from the one that collected it.
     """
 
     rollout_steps: Count = 32
     epochs: Count = 4
     minibatches: Count = 4
     clip: Positive = 0.2
+    target_kl: Positive | None = None
 
     network_steps = Pair(1e-3, 5e-3)
+    network_warmup, table_exploration = 0.1, 0.3
     combines_through_batch = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
@@ -43,7 +46,8 @@ class PPO(trajectories.RolloutAlgorithm):
         def estimate(trajectory: Experience) -> tuple[Array, Array, Any]:
             values = agent.values_along(agent.params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
-            return advantages, advantages + values, (moments(advantages), moments(errors))
+            signals = agent.weight(values) * advantages
+            return signals, advantages + values, (moments(signals), moments(errors, values, advantages))
 
         advantages, targets, statistics = batch.map(estimate, rollout)
         (mean, mean_square), errors = batch.mean(statistics)
@@ -51,25 +55,42 @@ class PPO(trajectories.RolloutAlgorithm):
         advantages = (advantages - mean) * jnp.where(variance > 1e-6 * mean_square, variance**-0.5, 0.0)
 
         minibatch = batch.minibatches((rollout, advantages, targets), self.epochs, self.minibatches)
-        objective, parts = functools.partial(self._objective, agent), self.epochs * self.minibatches
+        objective, parts = functools.partial(self._objective, agent, batch), self.epochs * self.minibatches
 
-        def learn(part: Array, learner: Learner) -> Learner:
-            return self.ascend(learner, objective, minibatch(part), batch, batch.remaining(part, parts))[0]
+        def learn(part: Array, carry: tuple[Learner, Array]) -> tuple[Learner, Array]:
+            learner, going_on = carry
+            moved, (kl, clipped) = self.ascend(
+                learner, objective, minibatch(part), batch, batch.remaining(part, parts)
+            )
+            moved = moved._replace(report=moved.report and moved.report.plus(kl=kl, clip_fraction=clipped))
+            if self.target_kl is None:
+                return moved, going_on
+            going_on &= kl <= self.target_kl
+            return jax.tree.map(lambda new, old: jnp.where(going_on, new, old), moved, learner), going_on
 
-        return self.record_errors(jax.lax.fori_loop(0, parts, learn, learner), errors, batch)
+        learner, _ = jax.lax.fori_loop(0, parts, learn, (learner, jnp.asarray(True)))
+        return self.record_errors(learner, errors, batch)
 
-    def _objective(self, agent: Agent, params: Pair, sample: Any) -> tuple[Array, Array, None]:
+    def _objective(self, agent: Agent, batch: Batch, params: Pair, sample: Any) -> tuple[Array, Array, Any]:
         trajectory, advantages, targets = sample
 
-        def actor(policy: core.Policy, step: Experience, advantage: Array) -> Array:
-            ratio = core.probability_ratio(
-                policy.log_prob(step.action), step.log_prob, jnp.maximum(3.0, 1 + self.clip)
-            )
-            return core.clipped_objective(ratio, advantage, self.clip) + self.entropy * policy.entropy()
+        def actor(policy: core.Policy, step: Experience, advantage: Array) -> tuple[Array, Array, Array]:
+            log_prob = policy.log_prob(step.action)
+            ratio = core.probability_ratio(log_prob, step.log_prob, jnp.maximum(3.0, 1 + self.clip))
+            objective = core.clipped_objective(ratio, advantage, self.clip) + self.entropy * policy.entropy()
+            objective += self.exploring(policy, 1.0, batch)
+            # ρ − 1 − ln ρ has the mean KL(π_old ‖ π), and is never negative.
+            change = log_prob - step.log_prob
+            return objective, jnp.expm1(jnp.minimum(change, 20.0)) - change, abs(ratio - 1) > self.clip
 
         policies, values = agent.along(params, trajectory)
         critic = jax.vmap(core.critic_objective)(values, targets - values)
-        return jax.vmap(actor)(policies, trajectory, advantages).mean(), critic.mean(), None
+        objective, kl, clipped = jax.vmap(actor)(policies, trajectory, advantages)
+        return objective.mean(), critic.mean(), (kl.mean(), clipped.mean())
+
+    @property
+    def own_metrics(self) -> tuple[str, ...]:
+        return *super().own_metrics, "kl", "clip_fraction"
 
     def steps_per_gradient(self, environment: Environment, model: Model, num_envs: int) -> int:
         steps = super().steps_per_gradient(environment, model, num_envs)

@@ -47,22 +47,26 @@ class Reinforce(Algorithm):
         def returns(episode: Experience) -> Array:
             last = jax.tree.map(lambda array: array[episode.valid.sum() - 1], episode)
             beyond = agent.critic(agent.params.critic, last.next_observation, last.next_memory.critic)[0]
-            rewards = episode.reward + jnp.where(episode.truncated, self.gamma * beyond, 0.0)
-            return core.advantages(rewards, jnp.where(episode.ended, 0.0, self.gamma))
+            rewards = episode.reward + jnp.where(episode.truncated, self.discount * beyond, 0.0)
+            return core.advantages(rewards, jnp.where(episode.ended, 0.0, self.discount))
 
         def objective(params: Pair, sample: Any) -> tuple[Array, Array, Any]:
             steps, returns = sample
             policies, values = agent.along(params, steps)
             delta = steps.valid * (returns - values)
             signal = delta if self.baseline else steps.valid * returns
-            signal *= self.gamma**steps.time if self.discount_actor else 1.0
+            signal *= agent.weight(values) * (self.discount**steps.time if self.discount_actor else 1.0)
             actor = jax.vmap(core.actor_objective)(policies, steps.action, signal, self.entropy * abs(signal))
             critic = jax.vmap(core.critic_objective)(values, delta)
-            return padded * actor.mean(), padded * critic.mean(), (moments(delta), steps.valid.mean())
+            return (
+                padded * actor.mean(),
+                padded * critic.mean(),
+                (moments(delta, steps.valid * values), steps.valid.mean()),
+            )
 
         padded, samples = rollout.valid.shape[1], batch.segments((rollout, jax.vmap(returns)(rollout)))
-        learner, ((error, squared_error), share) = self.ascend(learner, objective, samples, batch)
-        return self.record_errors(learner, (error / share, squared_error / share), batch)
+        learner, (errors, share) = self.ascend(learner, objective, samples, batch)
+        return self.record_errors(learner, [mean / share for mean in errors], batch)
 
     def collection(self, environment: Environment) -> Episodes:
         if environment.longest_episode is None:
@@ -74,7 +78,13 @@ class Reinforce(Algorithm):
         terms = self.collection(environment).length if self.optimizer == "sgd" else terms
         return super().with_default_steps(model, environment, terms)
 
+    @property
+    def can_centre(self) -> bool:
+        return False
+
     def check(self) -> None:
         super().check()
+        if isinstance(self.exploration, float) and self.exploration > 0:
+            raise ConfigError("Reinforce has no exploration bonus: use its entropy")
         if self.centred:
             raise ConfigError("Reinforce needs episodes: it takes neither average_reward nor center_rewards")

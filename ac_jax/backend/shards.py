@@ -93,9 +93,9 @@ class Shards:
         flat, unravel = ravel_pytree(tree)
         return unravel(jax.lax.psum(flat, AXIS))
 
-    def in_own_slot(self, number: Array) -> Array:
-        """A vector whose `total` has each device's number."""
-        return jnp.where(jnp.arange(self.devices) == self._index, number, 0.0)
+    def in_own_slot(self, vector: Array) -> Array:
+        """A matrix whose `total` has each device's vector as a row."""
+        return jnp.where(jnp.arange(self.devices)[:, None] == self._index, vector, 0.0)
 
     @property
     def _index(self) -> Array | int:

@@ -1,13 +1,11 @@
 """What each command does."""
 
-import contextlib
 import io
 import json
 import math
 import statistics
 import time
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +20,8 @@ from ac_jax.storage import files
 from ac_jax.storage.config_files import as_toml
 from ac_jax.storage.tables import explicit, to_table
 
+_RUN_OPTIONS = ("directory", "checkpoint_seconds", "evaluate_every", "stop_at", "keep")
+
 
 def train(options: Namespace) -> None:
     """Train, evaluate, and say how fast it went."""
@@ -29,27 +29,22 @@ def train(options: Namespace) -> None:
     validated("episodes", Count, options.episodes)
     start = ac.load_agent(options.start, env=config.env) if options.start else None
     latest: dict[str, Any] = {"steps_per_second": None}
-    with contextlib.ExitStack() as stack:
-        watchers: list[Callable] = [latest.update]
-        if options.tensorboard:
-            watchers.append(stack.enter_context(contextlib.closing(ac.TensorBoard(options.tensorboard))))
-        result = ac.train(
-            config,
-            key,
-            start=start,
-            progress=False if options.json else None,
-            callback=lambda window: [watch(window) for watch in watchers],
-            directory=options.directory,
-            checkpoint_seconds=options.checkpoint_seconds,
-            evaluate_every=options.evaluate_every,
-        )
+    result = ac.train(
+        config,
+        key,
+        start=start,
+        progress=False if options.json else None,
+        callback=[latest.update, *([ac.TensorBoard(options.tensorboard)] if options.tensorboard else [])],
+        **{name: getattr(options, name) for name in _RUN_OPTIONS},
+    )
     steps, rate = int(result.metrics["steps"][-1]), latest["steps_per_second"]
     speed = (
         "the run had already finished" if rate is None else f"{rate:,.0f} steps per second, compilation apart"
     )
     trained = f"trained {steps:,} steps with num_envs={config.num_envs}: {speed}"
     facts, text = _evaluation(config, result.agent, key, options.episodes, greedy=False)
-    _say(options, {**facts, "steps": steps, "steps_per_second": rate}, f"{trained}\n{text}")
+    facts |= {"steps": steps, "steps_per_second": rate, "diagnosis": result.diagnose()}
+    _say(options, facts, "\n".join([trained, text, *facts["diagnosis"]]))
 
 
 def evaluate(options: Namespace) -> None:
@@ -134,6 +129,8 @@ def plot(options: Namespace) -> None:
     elif kind == "maps":
         result = ac.load(directory, env=env)
         _write_figure(output, ac.pictures.maps(result.config, result.agent))
+    elif kind == "diagnostics":
+        _write_figure(output, ac.pictures.diagnostics(ac.load(directory, env=env)))
     elif kind in (None, "curves"):
         _write_figure(output, ac.pictures.learning_curve(ac.load(directory, env=env), options.metric))
     else:

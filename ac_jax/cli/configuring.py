@@ -12,7 +12,7 @@ from ac_jax.cli.parser import field_name, value_of
 from ac_jax.envs.adapters import canonical_id
 from ac_jax.envs.ranges import LogUniform, Uniform
 from ac_jax.errors import ConfigError, folded, spelled
-from ac_jax.storage import checkpoints
+from ac_jax.storage import checkpoints, format_2
 from ac_jax.storage.config_files import read_table
 from ac_jax.storage.plain import Table, merged
 from ac_jax.storage.preset_files import preset_table, presets
@@ -22,7 +22,10 @@ from ac_jax.training.config import Config
 
 def config_from(options: argparse.Namespace) -> Config:
     """A preset, then the file over it, then the flags over that."""
-    in_file, flags = nested(read_table(options.config) if options.config else {}), nested(options.fields)
+    in_file, flags = (
+        nested(format_2.completed(read_table(options.config)) if options.config else {}),
+        nested(options.fields),
+    )
     changes = merged(_for_kinds_in(flags, in_file, keep_shared=True), flags)
     env = changes.pop("env", None)
     env = environment(options.env) if options.env else env  # only the command line may name code

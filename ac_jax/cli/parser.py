@@ -13,11 +13,12 @@ from ac_jax.version import __version__
 FIELDS = """\
 config fields, each set as --FIELD VALUE:
   num-envs  total-steps  log-points  time-limit  normalize-observations  scale-rewards
-  env-params.NAME  env-options.NAME  record
+  stagger  hold-noise  env-params.NAME  env-options.NAME  record
   algorithm    ActorCritic, Reinforce, A2C or PPO
   algorithm.{objective, gamma, center-rewards, actor-step, critic-step, reward-step, anneal, entropy,
              optimizer, max-gradient-norm, estimator, discount-actor, trace-decay, actor-trace-decay,
-             baseline, rollout-steps, gae-lambda, epochs, minibatches, clip}
+             baseline, rollout-steps, gae-lambda, epochs, minibatches, clip, target-kl, actor-warmup,
+             exploration}
   model        Tabular, Linear, TileCoding, MLP, Conv or Recurrent
   model.{hidden, activation, layer-norm, sparsity, channels, kernel-size, memory-size, tilings, tiles,
          wrap, low, high, initial-preferences, initial-std, shared}
@@ -64,6 +65,10 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--checkpoint-seconds", type=float, default=60.0, metavar="S", help="default: 60")
     add("--start", metavar="DIR", help="begin from the agent saved here")
     add("--evaluate-every", type=int, metavar="N", help="also evaluate at every Nth logging window")
+    add("--stop-at", type=float, metavar="RETURN", help="end once an evaluation reaches this")
+    add(
+        "--keep", type=str.lower, choices=["last", "best"], default="last", help="which agent (default: last)"
+    )
     add("--tensorboard", metavar="DIR", help="write live curves here")
     add("--episodes", type=int, default=128, help="for the final evaluation (default: 128)")
 
@@ -108,7 +113,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--kind",
         type=str.lower,
-        choices=["curves", "maps", "episode", "sensitivity", "heatmap"],
+        choices=["curves", "diagnostics", "maps", "episode", "sensitivity", "heatmap"],
         help="default: suits what is saved",
     )
     add("--metric", help="what the curves show (default: the return)")

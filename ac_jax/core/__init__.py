@@ -11,6 +11,8 @@ from ac_jax.core.updates import (
     critic_objective,
     log_policy_gradient,
     probability_ratio,
+    relative_weight,
+    stretched,
     td_error,
     update_parameters,
 )
@@ -28,7 +30,9 @@ __all__ = [
     "lambda_returns",
     "log_policy_gradient",
     "probability_ratio",
+    "relative_weight",
     "stream",
+    "stretched",
     "td_error",
     "update_parameters",
 ]

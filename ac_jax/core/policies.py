@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+IMPOSSIBLE = -1e30  # a preference whose probability is 0, while 0 × its logarithm stays finite
+
 
 class Softmax(NamedTuple):
     """π(a) = exp h(a) / Σ exp h(b), over the last axis (Sutton & Barto, eq. 13.2).
@@ -30,6 +32,14 @@ class Softmax(NamedTuple):
         """−Σ π ln π, in nats."""
         probabilities, logs = self._normalized(self.preferences)
         return -(probabilities * jnp.where(logs == -jnp.inf, 0.0, logs)).sum()
+
+    def log_barrier(self) -> Array:
+        """The mean of ln π over the actions that are not ruled out (Agarwal et al. 2021).
+
+        Its pull on an action does not fade as that becomes unlikely, where the entropy's does.
+        """
+        logs, possible = self._normalized(self.preferences)[1], self.preferences > IMPOSSIBLE
+        return (jnp.where(possible, logs, 0.0) / possible.sum(axis=-1, keepdims=True)).sum()
 
     def sample(self, key: Array) -> Array:
         """The action whose preference is largest after adding Gumbel noise."""
@@ -67,6 +77,10 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Array:
         """The differential entropy, in nats."""
         return jnp.broadcast_to(self.log_std + 0.5 * math.log(2 * math.pi * math.e), self._shape).sum()
+
+    def log_barrier(self) -> Array:
+        """0: the entropy of a Gaussian is already one."""
+        return jnp.zeros(())
 
     def sample(self, key: Array) -> Array:
         """An unclipped action."""

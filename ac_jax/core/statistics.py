@@ -88,3 +88,30 @@ class RunningMoments(NamedTuple):
         huge = ((size > _SAFE) | (square > _SAFE**2)) & (self.gain > _GAIN_STEP**-2.5)
         tiny = (size > 0) & (size < 1 / _SAFE) & (square < _SAFE**-2) & (self.gain < _GAIN_STEP**2.5)
         return jnp.where(huge, 1 / _GAIN_STEP, jnp.where(tiny, _GAIN_STEP, 1.0))
+
+
+class TypicalSize(NamedTuple):
+    """The geometric mean of |x|, where x is not 0. Unlike a mean square, outliers barely move it."""
+
+    batches: Array
+    mean_log: Array
+    least: Array  # a floor, which only rises
+
+    @staticmethod
+    def terms(sample: Array) -> tuple[Array, Array]:
+        """What one sample contributes: ln |x|, and whether it counts."""
+        return jnp.log(jnp.where(sample == 0, 1.0, jnp.abs(sample))), jnp.where(sample == 0, 0.0, 1.0)
+
+    def update(self, logs: Array, count: Array, least: Array) -> "TypicalSize":
+        """Take in one batch, given as the sums of its `terms`."""
+        batches = jnp.minimum(self.batches + (count > 0), LONGEST_MEMORY)
+        change = jnp.where(count > 0, (logs / count - self.mean_log) / batches, 0.0)
+        return TypicalSize(batches, self.mean_log + change, jnp.maximum(self.least, least))
+
+    def ceiling(self) -> Array:
+        """The size of a sum of 60 typical samples; infinite while every sample has been 0."""
+        return jnp.where(self.batches > 0, jnp.maximum(60 * jnp.exp(self.mean_log), self.least), jnp.inf)
+
+    def times(self, factor: Array) -> "TypicalSize":
+        """That of the same data, multiplied by a positive factor."""
+        return TypicalSize(self.batches, self.mean_log + jnp.log(factor), self.least * factor)

@@ -43,6 +43,24 @@ def critic_objective(value: Scalar, error: Scalar) -> Array:
     return jnp.asarray(stop_gradient(error) * value)
 
 
+def stretched(output: Array, knee: Scalar = 1.0) -> Array:
+    """v = k sinh(y / k), with the gradient ∇y / cosh(y / k). So δ ∇v moves y by the relative error.
+
+    Below the knee k, v is about y. Beyond it, a critic's output y spans values of any size with the same
+    relative precision. The weight depends only on the state, so values are still the means of their targets.
+
+    >>> round(float(stretched(jnp.arcsinh(1000.0))))
+    1000
+    """
+    value = stop_gradient(knee * jnp.sinh(jnp.clip(output / knee, -30, 30)))
+    return value + (output - stop_gradient(output)) * relative_weight(value, knee)
+
+
+def relative_weight(value: Scalar, knee: Scalar = 1.0) -> Array:
+    """1 / √(1 + (v / k)²), which turns an error of the value v into a relative one."""
+    return stop_gradient(jax.lax.rsqrt(1 + (value / knee) ** 2))
+
+
 def clipped_objective(ratio: Scalar, advantage: Scalar, clip: Scalar) -> Array:
     """min(ρ A, clip(ρ, 1 − ε, 1 + ε) A), with ρ = π / π_old (Schulman et al. 2017, eq. 7)."""
     chex.assert_rank([ratio, advantage], 0)

@@ -10,13 +10,13 @@ from jax import Array
 
 from ac_jax.backend.distributions import Gaussian, Softmax
 from ac_jax.core import Policy
+from ac_jax.core.policies import IMPOSSIBLE
 from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import MASK, UNBOUNDED, Space
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Head, Model
 
 _REACH = 1.5  # of a scaled mean, where the bounds are ±1
-_IMPOSSIBLE = -1e30  # a preference whose probability is 0, while 0 × its logarithm stays finite
 _LOG_STD_RANGE = (-10.0, 5.0)  # keeps σ and 1/σ² far from overflow
 
 
@@ -52,13 +52,13 @@ class DiscreteActions(struct.PyTreeNode):
         """Where a mask allows nothing, it counts as allowing everything."""
         if model.initial_preferences is not None:
             outputs += jnp.asarray(model.initial_preferences)
-        preferences = self._rows(outputs, _IMPOSSIBLE)
+        preferences = self._rows(outputs, IMPOSSIBLE)
         if not self.mask:
             return Softmax(preferences)
         flags = jnp.concatenate([jnp.where(observation[index] != 0, 1.0, 0.0).ravel() for index in self.mask])
         legal = flags.reshape(preferences.shape) if flags.size == preferences.size else self._rows(flags, 0.0)
         legal *= self._rows(jnp.ones(outputs.size), 0.0)
-        return Softmax(jnp.where(legal == legal.max(axis=-1, keepdims=True), preferences, _IMPOSSIBLE))
+        return Softmax(jnp.where(legal == legal.max(axis=-1, keepdims=True), preferences, IMPOSSIBLE))
 
     def for_environment(self, action: Array) -> Any:
         """In the structure of the action space."""

@@ -14,7 +14,8 @@ from jax import Array
 from ac_jax.backend.keys import checked_key_data
 from ac_jax.backend.loops import computed_where
 from ac_jax.backend.programs import Program
-from ac_jax.core import Policy, RunningMoments, Softmax
+from ac_jax.core import Policy, RunningMoments, Softmax, relative_weight, stretched
+from ac_jax.core.statistics import TypicalSize
 from ac_jax.core.updates import Params
 from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import Space
@@ -47,6 +48,7 @@ class Agent(struct.PyTreeNode):
     actions: DiscreteActions | BoxActions
     observation_moments: list[RunningMoments | None]  # per part; None where it is not normalised
     return_moments: RunningMoments | None
+    reward_size: TypicalSize | None  # if values are "relative"
     average_reward: Array  # R̄ in scaled units; 0 unless rewards are centred
     centring_horizon: Array  # how many times R̄ the critic's values lack: 1 / (1 − γ), or 0
     observations: Space = struct.field(pytree_node=False)
@@ -63,7 +65,7 @@ class Agent(struct.PyTreeNode):
         observation: list[Array],
         actions: DiscreteActions | BoxActions,
         normalize_observations: bool | str,
-        scale_rewards: bool,
+        scale_rewards: bool | str,
     ) -> "Agent":
         """With fresh weights. One real observation seeds the statistics."""
         keys = jax.random.split(key, len(networks))
@@ -73,15 +75,18 @@ class Agent(struct.PyTreeNode):
         ]
         if model.shares_body:
             weights[1:] = [{"head": each["head"]} for each in weights[1:]]
+        moments = [
+            RunningMoments.around(array) if normalize_observations and not part.categories else None
+            for part, array in zip(observations.parts, observation, strict=True)
+        ]
+        zero = jnp.zeros(())
         return cls(
             params=_named(tuple(networks))(*weights),
             model=model,
             actions=actions,
-            observation_moments=[
-                RunningMoments.around(array) if normalize_observations and not part.categories else None
-                for part, array in zip(observations.parts, observation, strict=True)
-            ],
-            return_moments=RunningMoments.around(jnp.zeros(())) if scale_rewards else None,
+            observation_moments=moments,
+            return_moments=RunningMoments.around(zero) if scale_rewards else None,
+            reward_size=TypicalSize(zero, zero, zero) if scale_rewards == "relative" else None,
             average_reward=jnp.zeros(()),
             centring_horizon=jnp.zeros(()),
             observations=observations,
@@ -120,7 +125,17 @@ class Agent(struct.PyTreeNode):
     @property
     def reward_scale(self) -> Array | float:
         """What rewards are divided by before the algorithm sees them."""
-        return 1.0 if self.return_moments is None else self.return_moments.root_mean_square()
+        scale = 1.0 if self.return_moments is None else self.return_moments.root_mean_square()
+        return scale if self.reward_size is None else jnp.minimum(scale, self.reward_size.ceiling())
+
+    @property
+    def scales_rewards(self) -> bool | str:
+        """As `Config.scale_rewards`."""
+        return self.return_moments is not None if self.reward_size is None else "relative"
+
+    def weight(self, value: Array) -> Array | float:
+        """How much a state of this value counts for the actor: with relative values, less if it is large."""
+        return 1.0 if self.reward_size is None else relative_weight(value, self._knee())
 
     def actor(self, params: Params, observation: list[Array], memory: Memory = None) -> tuple[Policy, Memory]:
         """π(·|S, θ), and the actor's next memory."""
@@ -136,11 +151,12 @@ class Agent(struct.PyTreeNode):
         if self.model.shares_body:
             params = self.tied(Pair(self.params.actor, params)).critic
         outputs, memory = self._apply("critic", params, observation, memory)
+        outputs = self._values(outputs)
         return outputs if outputs.size > 1 or self.heads[1].per_action else outputs.reshape(()), memory
 
     def values_along(self, params: Any, trajectory: Any) -> Array:
         """v̂(Sₜ) for each step of a trajectory of `Experience`, given every network's weights."""
-        return self._along("critic", self.tied(params).critic, trajectory)[:, 0]
+        return self._values(self._along("critic", self.tied(params).critic, trajectory)[:, 0])
 
     def along(self, params: Any, trajectory: Any) -> tuple[Policy, Array]:
         """π(·|Sₜ) and v̂(Sₜ) for each step, with one pass through a shared body."""
@@ -149,7 +165,7 @@ class Agent(struct.PyTreeNode):
                 lambda *both: jnp.concatenate(both, -1), params.critic["head"], params.actor["head"]
             )
             both = self._along("actor", params.actor | {"head": heads}, trajectory)
-            values, outputs = both[:, 0], both[:, 1:]
+            values, outputs = self._values(both[:, 0]), both[:, 1:]
         else:
             outputs, values = (
                 self._along("actor", params.actor, trajectory),
@@ -201,6 +217,13 @@ class Agent(struct.PyTreeNode):
     def acting_in(self, environment: Environment) -> "Agent":
         """This agent with the classes and the action bounds of a task that it `fits`."""
         return self.replace(observations=environment.observations, actions=self.actions.within(environment))
+
+    def _values(self, outputs: Array) -> Array:
+        return outputs if self.reward_size is None else stretched(outputs, self._knee())
+
+    def _knee(self) -> Array:
+        assert self.reward_size is not None
+        return jnp.minimum(self.reward_size.ceiling() / self.reward_scale, 1e6)
 
     def _policy(self, outputs: Array, observation: list[Array]) -> Policy:
         return self.actions.policy(outputs, self.model.of("actor"), observation)

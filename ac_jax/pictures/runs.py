@@ -1,11 +1,13 @@
-"""A run's learning curve, and an agent's maps."""
+"""A run's learning curve and diagnostics, and an agent's maps."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import ListedColormap
 
+from ac_jax.algorithms.interface import REPORTED
 from ac_jax.envs.adapters import own_object
 from ac_jax.envs.spaces import UNBOUNDED
 from ac_jax.errors import ConfigError
@@ -16,6 +18,7 @@ from ac_jax.training.evaluation import environment_for
 from ac_jax.training.result import Result
 
 _RESOLUTION = 200
+_DIAGNOSTICS = ("entropy", "td_error", "explained_variance", *REPORTED, "evaluation_return")
 _AXIS_NAMES = {
     "PendulumSwingUp-v0": ("angle from upright", "angular velocity"),
     "MountainCar-v0": ("position", "velocity"),
@@ -27,13 +30,32 @@ def learning_curve(result: Result, metric: str | None = None) -> Any:
     """A figure of one metric against steps: by default the return. A stack of runs gives a line each."""
     metric = figures.chosen_metric(result.metrics, metric)
     figure, (axes,) = figures.new_figure()
+    _draw_metric(axes, result, metric)
+    axes.set_title(figures.literal(_name(result.config)))
+    return figure
+
+
+def diagnostics(result: Result) -> Any:
+    """A figure with a panel for the return, and one for each metric of how the learning went."""
+    known = (name for name in _DIAGNOSTICS if np.isfinite(result.metrics.get(name, np.nan)).any())
+    names = [figures.chosen_metric(result.metrics, None), *known]
+    figure, panels = figures.new_figure(3, math.ceil(len(names) / 3), size=(3.8, 2.6))
+    for axes, name in zip(panels, names, strict=False):
+        _draw_metric(axes, result, name)
+        if name == "explained_variance":
+            axes.set_ylim(-0.1, 1.02)
+    for axes in panels[len(names) :]:
+        axes.set_visible(False)
+    figure.suptitle(figures.literal(_name(result.config)))
+    return figure
+
+
+def _draw_metric(axes: Any, result: Result, metric: str) -> None:
     steps, values = (np.asarray(result.metrics[name]) for name in ("steps", metric))
     for run in np.ndindex(values.shape[:-1]):
         known = np.isfinite(values[run])
         axes.plot(steps[run][known], values[run][known], color=figures.COLOURS[0], alpha=0.4 if run else 1.0)
     figures.label_curve_axes(axes, metric)
-    axes.set_title(figures.literal(_name(result.config)))
-    return figure
 
 
 def maps(

@@ -29,7 +29,7 @@ def checkpointing(run: SingleRun, directory: Path, seconds: float) -> Iterator[C
         saved_at = time.monotonic()
 
     def after_slice() -> None:
-        if run.finished or signals or time.monotonic() - saved_at >= seconds:
+        if run.over or signals or time.monotonic() - saved_at >= seconds:
             save()
         if signals:
             raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])

@@ -1,8 +1,8 @@
 """`train` as users call it."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -16,9 +16,10 @@ from ac_jax.envs.params import differences
 from ac_jax.errors import ConfigError, notice
 from ac_jax.models.agent import Agent
 from ac_jax.runner.checkpointing import checkpointing
+from ac_jax.runner.keeping import Best
 from ac_jax.runner.single import SingleRun, begun
 from ac_jax.runner.watching import TensorBoard
-from ac_jax.settings import Count, NonNegative, validated
+from ac_jax.settings import Count, NonNegative, Real, validated
 from ac_jax.storage import files, run_directory
 from ac_jax.storage.plain import flattened
 from ac_jax.training import loop, starting
@@ -27,6 +28,9 @@ from ac_jax.training.evaluation import require_direct_call
 from ac_jax.training.plan import Plan
 from ac_jax.training.result import Result
 
+type Callback = Callable[[dict[str, Any]], Any]
+_EVALUATIONS = 20  # in a run that needs them, and does not say how many
+
 
 def train(
     config: Config,
@@ -34,15 +38,17 @@ def train(
     *,
     start: Result | Agent | None = None,
     progress: bool | None = None,
-    callback: Callable[[dict[str, Any]], Any] | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
     directory: files.PathLike | None = None,
     checkpoint_seconds: float = 60.0,
     evaluate_every: int | None = None,
+    stop_at: float | None = None,
+    keep: Literal["last", "best"] = "last",
 ) -> Result:
     """Train one agent. Works called directly, and under `jax.jit` and `jax.vmap`.
 
     A direct call raises `TrainingError` if the run diverges; a transformed one sets `Result.diverged`.
-    The options after `start` need a direct call, and never change what is learned.
+    The options after `start` need a direct call, and never change what is learned up to any step.
 
     Args:
         config: The run.
@@ -50,9 +56,12 @@ def train(
         start: An earlier result or agent, whose weights and statistics begin this run.
         progress: Show a bar. By default, only on a terminal or in a notebook.
         callback: Called with a dict of each logging window's metrics, and "steps_per_second" so far.
+            It may be a list of them. One that raises `Stop` ends the run.
         directory: Write checkpoints here, and resume from them. Ctrl-C and SIGTERM save first.
         checkpoint_seconds: The time between checkpoints.
         evaluate_every: Add the metric "evaluation_return", at every so many windows and at the last.
+        stop_at: End the run once an evaluation reaches this return.
+        keep: Return the "last" agent, or the one with the "best" evaluation.
     """
     if not isinstance(config, Config):
         raise ConfigError(f"train takes a Config, such as preset('CartPole-v1'), not {config!r}")
@@ -61,19 +70,28 @@ def train(
     agent = start.agent if isinstance(start, Result) else start
     if not isinstance(agent, Agent | None):
         raise ConfigError(f"start takes a Result or its agent, not {start!r}")
-    if not (callback is None or callable(callback)):
-        raise ConfigError(f"callback must be a function, not {callback!r}")
+    callbacks: Any = (
+        [] if callback is None else callback if isinstance(callback, list | tuple) else [callback]
+    )
+    if not all(map(callable, callbacks)):
+        raise ConfigError(f"callback must be a function or a list of them, not {callback!r}")
+    stop_at, keep = (
+        validated("stop_at", Real | None, stop_at),
+        validated("keep", Literal["last", "best"], keep),
+    )
     checkpoint_seconds = validated("checkpoint_seconds", NonNegative, checkpoint_seconds)
     evaluate_every = validated("evaluate_every", Count | None, evaluate_every)
     key_data, config = checked_key_data(key), config if agent is None else starting.following(config, agent)
 
     environment = config.plan().environment
+    if evaluate_every is None and (stop_at is not None or keep == "best"):
+        evaluate_every = max(len(config.plan().window_ends) // _EVALUATIONS, 1)
     if environment.on_host:
         require_direct_call((config, key_data, agent))
     if is_traced((config, key_data, agent)):
-        if callback or directory is not None or evaluate_every:
+        if callbacks or directory is not None or evaluate_every:
             raise ConfigError(
-                "directory, callback and evaluate_every need a direct call, outside jit and vmap"
+                "directory, callback, evaluate_every, stop_at and keep need a direct call, not jit or vmap"
             )
         plan = config.plan()
         shards, devices = plan.work.for_one_call(int(plan.window_ends[-1]) // plan.update_duration)
@@ -83,18 +101,28 @@ def train(
     _say_if_unread(config)
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment.running(config.num_envs))
-        if isinstance(callback, TensorBoard):
-            stack.callback(callback.close)
-        if directory is None:
-            return SingleRun(begun(config, key_data, agent), callback, evaluate_every).finish(progress)
-        stack.enter_context(files.exclusive(path := files.located(directory)))
-        config = run_directory.as_begun(path, config)
-        fresh = begun(config, key_data, agent)  # first, so that a run which cannot begin claims nothing
-        latest = run_directory.claim(path, config, key_data, agent) or fresh
-        if environment.on_host and not latest.finished:  # no checkpoint holds the simulators
-            latest = latest.replace(state=latest.state._replace(episodes=fresh.state.episodes))
-        run = SingleRun(latest, callback, evaluate_every)
-        return run.finish(progress, stack.enter_context(checkpointing(run, path, checkpoint_seconds)))
+        for each in callbacks:
+            if isinstance(each, TensorBoard):
+                stack.callback(each.close)
+        path = None if directory is None else files.located(directory)
+        if path is not None:
+            stack.enter_context(files.exclusive(path))
+            config = run_directory.as_begun(path, config)
+        result = fresh = begun(
+            config, key_data, agent
+        )  # first, so that a run which cannot begin claims nothing
+        if path is not None:
+            result = run_directory.claim(path, config, key_data, agent) or fresh
+        if environment.on_host and not result.finished:  # no checkpoint holds the simulators
+            result = result.replace(state=result.state._replace(episodes=fresh.state.episodes))
+        run, best = SingleRun(result, callbacks, evaluate_every, stop_at), Best(path)
+        if keep == "best":
+            run.on_best = best.take
+        saving = (
+            checkpointing(run, path, checkpoint_seconds) if path else contextlib.nullcontext(lambda: None)
+        )
+        result = run.finish(progress, stack.enter_context(saving))
+        return best.put_into(result) if keep == "best" else result
 
 
 def _say_if_unread(config: Config) -> None:

@@ -21,14 +21,14 @@ def naming(agent: Agent) -> Table:
     """The stored names of an agent's arrays."""
 
     def statistics(moments: Any) -> Any:
-        names = ("batches", "mean", "variance", "gain", "mean_residual")
-        return moments and {name: getattr(moments, name) for name in names}
+        return moments and moments._asdict()
 
     bounds = () if agent.actions.space.discrete else ("low", "high", "centre", "unit", "scaled")
     return {
         "weights": agent.params._asdict(),
         "observations": [statistics(moments) for moments in agent.observation_moments],
         "returns": statistics(agent.return_moments),
+        "rewards": statistics(agent.reward_size),
         "actions": {name: getattr(agent.actions, name) for name in bounds},
         "model": agent.model,
         "average_reward": agent.average_reward,
@@ -49,7 +49,7 @@ def description(agent: Agent) -> Table:
         "observations": space_table(agent.observations),
         "actions": space_table(agent.actions.space),
         "normalize_observations": agent.normalizes,
-        "scale_rewards": agent.return_moments is not None,
+        "scale_rewards": agent.scales_rewards,
         "networks": {
             name: head._asdict() for name, head in zip(agent.params._fields, agent.heads, strict=True)
         },

@@ -33,15 +33,6 @@ def identity(config: Config) -> Table:
     return to_table(explicit(config)) | {"env_params": described(params), "arguments": arguments}
 
 
-def format_1_defaults(config: Config) -> Config:
-    """The config, with what it leaves open as a run of format 1 had it: a linear model saw everything raw."""
-    return (
-        config
-        if config.plan().model.neural
-        else config.filled(normalize_observations=False, scale_rewards=False)
-    )
-
-
 def difference(stored: Table, config: Config, **more: Any) -> str | None:
     """In words, where a stored identity differs from this config's."""
     given = identity(config) | more

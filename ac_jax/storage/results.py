@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ac_jax.errors import ConfigError, StorageError
-from ac_jax.storage import agents, arrays, checkpoints, files, format_1
+from ac_jax.storage import agents, arrays, checkpoints, files, format_1, format_2
 from ac_jax.storage.checkpoints import Checkpoint
 from ac_jax.storage.config_files import as_toml
 from ac_jax.storage.tables import from_table
@@ -57,6 +57,7 @@ def restored(config: Config, checkpoint: Checkpoint) -> Result:
     template = jax.eval_shape(initial_state, config.plan(), checkpoint.resume["key"])
     blank, described = template.learner.agent, checkpoint.description
     stored = checkpoint.resume | {f"agent/{name}": array for name, array in checkpoint.agent.items()}
+    stored["totals"] = format_2.widened(stored["totals"])
     if described is None:
         stored = format_1.with_two_rows_a_bit(stored, blank.observations)
     elif not blank.fits(*(agents.space_from(described[role]) for role in ("observations", "actions"))):
@@ -92,5 +93,6 @@ def _naming(state: State) -> dict[str, Any]:
             "return_residual": episodes.return_residual,
             "discounted_return": episodes.discounted_return,
             "action": episodes.action,
+            "lull": episodes.lull,
         },
     }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ac_jax.models.agent import Agent
-from ac_jax.storage import agents, arrays, checkpoints, files, format_1, identity, results
+from ac_jax.storage import agents, arrays, checkpoints, files, format_1, format_2, identity, results
 from ac_jax.storage.config_files import save_config
 from ac_jax.storage.plain import DEFAULT
 from ac_jax.training.config import Config
@@ -17,7 +17,10 @@ _RUN, _METRICS = "run.json", "metrics.csv"
 
 def as_begun(directory: Path, config: Config) -> Config:
     """The config, with what it leaves open as it was when the directory's run began."""
-    return identity.format_1_defaults(config) if files.format_of(directory / _RUN) == 1 else config
+    if not (directory / _RUN).exists():
+        return config
+    manifest = files.read_manifest(directory / _RUN)
+    return format_2.as_begun(config, manifest["format"], manifest["run"])
 
 
 def claim(directory: Path, config: Config, key: Any, start: Agent | None) -> Result | None:

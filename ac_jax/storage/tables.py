@@ -9,6 +9,7 @@ from ac_jax.envs.adapters import default_params, is_factory, own_object
 from ac_jax.envs.params import differences, override
 from ac_jax.errors import ConfigError, chosen, unknown
 from ac_jax.settings import Settings
+from ac_jax.storage import format_2
 from ac_jax.storage.param_tables import changes_from, options_table, params_table
 from ac_jax.storage.plain import (
     DEFAULT,
@@ -52,6 +53,8 @@ def explicit(config: Config) -> Config:
         model=plan.model.of("actor") if config.model is None else config.model,
         normalize_observations=plan.normalize,
         scale_rewards=plan.scale,
+        stagger=plan.stagger,
+        hold_noise=plan.holds_noise,
     )
 
 
@@ -61,7 +64,10 @@ def from_table(table: Mapping[str, Any], base: Config | None = None, **own: Any)
     Keys may be dotted. `own` has the user's `env`, `env_params`, `model`, `algorithm` or `optimizer`, each of
     which takes the place of the table's.
     """
-    table, own = nested(table), {role: given for role, given in own.items() if given is not None}
+    table, own = (
+        nested(format_2.completed(dict(table))),
+        {role: given for role, given in own.items() if given is not None},
+    )
     for name in own.keys() - set(_OWN_ROLES):
         raise unknown("argument", name, _OWN_ROLES)
     check_names(table)
@@ -131,6 +137,10 @@ def _part(role: str, changes: Table, part: Any, given: Any, default: Any) -> Any
         if given is None or isinstance(part.optimizer, str):
             raise missing_own("optimizer", changes["optimizer"])
         del changes["optimizer"]
+    if isinstance(changes.get("anneal"), dict) and not callable(getattr(given, "anneal", None)):
+        raise ConfigError(
+            f"this config uses its author's own anneal, {changes['anneal'].get(OWN)}: pass algorithm="
+        )
     if not isinstance(part, Settings):
         if changes:
             raise ConfigError(f"cannot set {role}.{next(iter(changes))} on a flax module: give whole modules")

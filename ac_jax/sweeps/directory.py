@@ -1,6 +1,7 @@
 """A sweep on disk: one manifest, and one file for each finished batch."""
 
 import dataclasses
+import itertools
 import re
 import zipfile
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ac_jax.errors import notice
-from ac_jax.storage import arrays, files, format_1, identity
+from ac_jax.storage import arrays, files, format_1, format_2, identity
 from ac_jax.storage.plain import first_difference
 from ac_jax.storage.tables import explicit, to_table
 from ac_jax.sweeps.grid import Setting
@@ -24,11 +25,11 @@ _RUNS = "runs"
 
 def as_begun(directory: Path, configs: list[Config]) -> list[Config]:
     """The configs, with what they leave open as it was when the directory's sweep began."""
-    return (
-        list(map(identity.format_1_defaults, configs))
-        if files.format_of(directory / MANIFEST) == 1
-        else configs
-    )
+    if not (directory / MANIFEST).exists():
+        return configs
+    manifest = files.read_manifest(directory / MANIFEST)
+    tables = itertools.cycle(manifest["configs"])  # if their numbers differ, `claim` says so
+    return [format_2.as_begun(config, manifest["format"], next(tables)) for config in configs]
 
 
 def claim(
@@ -89,7 +90,7 @@ def read_batches(directory: Path, set_aside: bool) -> Iterator[tuple[np.ndarray,
         try:
             stored = arrays.from_npz(path.read_bytes())
             stored = format_1.sweep_batch(stored) if "history" in stored else stored
-            runs = stored.pop(_RUNS)
+            runs, stored["totals"] = stored.pop(_RUNS), format_2.widened(stored["totals"])
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             notice(f"{path} is damaged, so its runs count as unfinished")
             if set_aside:

@@ -12,6 +12,7 @@ from ac_jax.backend import loops, tuning
 from ac_jax.core.statistics import compensated_sum
 from ac_jax.envs.environment import Environment, Position
 from ac_jax.models.agent import Agent, Pair
+from ac_jax.training.exploring import Lull
 from ac_jax.training.plan import Plan
 
 
@@ -25,6 +26,7 @@ class Episode(NamedTuple):
     return_residual: Array  # what rounding has taken from the episode's return
     discounted_return: Array  # the reward scale is the root mean square of these
     action: Array | None  # the next one, if the method chooses ahead
+    lull: Lull | None  # it goes on from one episode to the next
 
 
 class Notes(NamedTuple):
@@ -40,7 +42,16 @@ class Notes(NamedTuple):
 def new_episode(plan: Plan, agent: Agent, position: Position, key: Array) -> Episode:
     """Before its first step."""
     zero, action = jnp.zeros(()), plan.algorithm.choose_ahead(agent, position.observation, key)
-    return Episode(position, agent.initial_memory(), jnp.int32(0), zero, zero, zero, action)
+    return Episode(
+        position,
+        agent.initial_memory(),
+        jnp.int32(0),
+        zero,
+        zero,
+        zero,
+        action,
+        Lull.none() if plan.holds_noise else None,
+    )
 
 
 def roll_out(
@@ -50,8 +61,11 @@ def roll_out(
     agent, algorithm, collection = learner.agent, plan.algorithm, plan.collection
 
     def step(episode: Episode, key: Array) -> tuple[Episode, tuple[Experience, Notes]]:
-        def choose(policy: Any, key: Array) -> Array:
-            return algorithm.choose(learner, policy, episode.action, key)
+        action_key, lull = jax.random.fold_in(key, 0), episode.lull
+        action_key = action_key if lull is None else lull.action_key(action_key)
+
+        def choose(policy: Any) -> Array:
+            return algorithm.choose(learner, policy, episode.action, action_key)
 
         policy, action, memory, transition, position = _act(
             plan.environment, agent, episode.memory, episode.position, choose, key
@@ -75,14 +89,13 @@ def roll_out(
         total, residual = compensated_sum(episode.episode_return, episode.return_residual, transition.reward)
         discounted = algorithm.return_discount * episode.discounted_return + transition.reward
         going_on = Episode(
-            position, memory, episode.time + 1, total, residual, discounted, experience.next_action
+            position, memory, episode.time + 1, total, residual, discounted, experience.next_action, None
         )
         recorded = [transition.info[name] for name in plan.environment.record]
         notes = Notes(total, discounted, policy.entropy(), transition.wrong_successor, recorded)
-        return loops.select(transition.ended, new_episode(plan, agent, position, ahead_key), going_on), (
-            experience,
-            notes,
-        )
+        fresh = new_episode(plan, agent, position, ahead_key)._replace(lull=None)
+        later = loops.select(transition.ended, fresh, going_on)
+        return later._replace(lull=lull and lull.after(transition, action_key)), (experience, notes)
 
     is_last = collection.is_last
     return loops.recorded(
@@ -95,8 +108,8 @@ def play(
 ) -> Any:
     """One step with no learning: the transition, and the next memory and position."""
 
-    def choose(policy: Any, key: Array) -> Array:
-        return policy.mode() if greedy else policy.sample(key)
+    def choose(policy: Any) -> Array:
+        return policy.mode() if greedy else policy.sample(jax.random.fold_in(key, 0))
 
     *_, memory, transition, position = _act(environment, agent, memory, position, choose, key)
     return transition, loops.select(transition.ended, agent.initial_memory(), memory), position
@@ -107,7 +120,7 @@ def _act(
 ) -> Any:
     """A ∼ π(·|S, θ). Take action A, observe S′ and R."""
     memory, policy = agent.perceive(memory, position.observation)
-    action = choose(policy, jax.random.fold_in(key, 0))
+    action = choose(policy)
     step = tuning.sines_and_flags_once(environment.step)
     transition, position = step(
         jax.random.fold_in(key, 1), position.state, agent.actions.for_environment(action)

@@ -7,14 +7,14 @@ import jax
 
 from ac_jax.algorithms import ActorCritic, Algorithm
 from ac_jax.envs.adapters import adapted, canonical_id, default_params, task_for
-from ac_jax.envs.environment import Environment, TimeLimit
+from ac_jax.envs.environment import TimeLimit
 from ac_jax.envs.params import as_tuples, differences, fields_of, override
 from ac_jax.errors import ConfigError
 from ac_jax.models.base import Model
-from ac_jax.models.neural import MLP, Conv
 from ac_jax.models.own import as_linen, as_model
 from ac_jax.models.separate import Separate
 from ac_jax.settings import Count, Names, Settings
+from ac_jax.training import defaults
 from ac_jax.training.plan import Plan
 
 
@@ -28,17 +28,22 @@ class Config(Settings):
         time_limit: What the time limit means: "bootstrap" past it, "terminal" (it is part of the task),
             or "none" (the task never ends). Known for registered ids, and otherwise "bootstrap".
         algorithm: The method and its hyperparameters.
-        model: A model or a flax module. None is `Conv` for grids with channels, and otherwise `MLP`.
+        model: A model or a flax module. None is `Tabular` for a small table, `Conv` for grids with channels,
+            and otherwise `MLP`.
         normalize_observations: Standardise Box observations, or only "scale" them. None standardises them for
-            neural models, and scales them for `Linear` unless the optimiser is "sgd".
-        scale_rewards: Divide rewards by the returns' root mean square. None is on, except for a linear
-            model under "sgd", which is the book's setting.
+            neural models, and scales them for `Linear`.
+        scale_rewards: Divide rewards by the returns' root mean square. "relative", the default, also keeps
+            its precision where a few values are far larger than the rest.
         num_envs: Environments that feed the one agent. Its update is the mean of theirs.
         total_steps: Steps over all environments. Rounded down to whole updates.
         log_points: The length of the metrics. Cut to the number of updates.
         env_options: Keywords for the environment's constructor.
         record: Names of scalars in `info`. Each gives the metrics "info/NAME" and "final_info/NAME".
         critic_model: The critic's model, where it differs from `model`.
+        stagger: Early in the run, restart each environment once, so that episodes do not all run in step.
+        hold_noise: Where nothing has happened for 200 steps, hold the actions' noise for a few at a time.
+
+    A linear model under "sgd" is the book's setting. There, all that is left as None is off.
     """
 
     env: Any
@@ -47,13 +52,15 @@ class Config(Settings):
     algorithm: Any = ActorCritic()
     model: Any = None
     normalize_observations: bool | Literal["scale"] | None = None
-    scale_rewards: bool | None = None
+    scale_rewards: bool | Literal["relative"] | None = None
     num_envs: Count = 64
     total_steps: Count = 1_000_000
     log_points: Count = 100
     env_options: dict[str, Any] | None = None
     record: Names = ()
     critic_model: Any = None
+    stagger: bool | None = None
+    hold_noise: bool | None = None
 
     opaque = ("env", "env_options")
 
@@ -103,35 +110,27 @@ class Config(Settings):
         if "_plan" in vars(self):
             return vars(self)["_plan"]
         environment = adapted(self.env, self.env_params, self.time_limit, self.env_options, self.record)
-        model = _default_model(environment) if self.model is None else as_model(self.model)
+        algorithm, model = self.algorithm, as_model(self.model)
+        if model is None:
+            model = defaults.model_for(environment, algorithm)
+            algorithm = algorithm.for_tables() if model.sparse else algorithm
         model = model if self.critic_model is None else Separate(model, as_model(self.critic_model))
-        by_the_book = not model.neural and self.algorithm.optimizer == "sgd"
-        # `Linear` has no bias, so it needs its constant features left constant.
-        normalize = model.neural or (not model.sparse and not by_the_book and "scale")
-        normalize = normalize if self.normalize_observations is None else self.normalize_observations
-        scale = not by_the_book if self.scale_rewards is None else self.scale_rewards
-        algorithm = self.algorithm.with_default_steps(model, environment)
-        plan = Plan(environment, algorithm, model, None, normalize, scale, self.num_envs)
+        normalize, scale, stagger, hold_noise = (
+            default if getattr(self, name) is None else getattr(self, name)
+            for name, default in defaults.switches(model, algorithm).items()
+        )
+        algorithm = defaults.completed(algorithm, model, environment)
+        plan = Plan(environment, algorithm, model, None, normalize, scale, self.num_envs, stagger, hold_noise)
         return plan.scheduled(self.total_steps, self.log_points)
 
 
-def _default_model(environment: Environment) -> Model:
-    space = environment.observations.unmasked
-    if len(space.parts[0].shape) == 3 and Conv().fits(space):
-        return Conv()
-    # Continuous control needs a sharper critic than plain tanh layers learn in time.
-    return MLP() if environment.actions.discrete else MLP(activation="relu", layer_norm=True)
-
-
-def _typed_params(defaults: Any, given: Any) -> Any:
+def _typed_params(usual: Any, given: Any) -> Any:
     """The environment's own params type, with 10 as 10.0 where the default is a float."""
     if isinstance(given, Mapping):
-        return override(defaults, given)
-    if defaults is not None and not isinstance(given, type(defaults)):
-        expected, got = (f"{kind.__module__}.{kind.__name__}" for kind in (type(defaults), type(given)))
+        return override(usual, given)
+    if usual is not None and not isinstance(given, type(usual)):
+        expected, got = (f"{kind.__module__}.{kind.__name__}" for kind in (type(usual), type(given)))
         raise ConfigError(f"env_params must be a dict of changes or a {expected}, not a {got}")
     return (
-        override(defaults, fields_of(given) or {})
-        if type(given) is type(defaults) and fields_of(given)
-        else given
+        override(usual, fields_of(given) or {}) if type(given) is type(usual) and fields_of(given) else given
     )

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from ac_jax.algorithms import Experience, Learner
+from ac_jax.algorithms.interface import Report
 from ac_jax.backend import tuning
 from ac_jax.backend.carrying import without_weak_types
 from ac_jax.backend.chunks import chunked_map
 from ac_jax.backend.keys import fast_key
-from ac_jax.backend.loops import largest
+from ac_jax.backend.loops import largest, select
 from ac_jax.backend.shards import Shards
 from ac_jax.models.agent import Agent
-from ac_jax.training import faults, metrics, normalization, starting
+from ac_jax.training import exploring, faults, metrics, normalization, starting
 from ac_jax.training.acting import Episode, Notes, new_episode, roll_out
 from ac_jax.training.batch import DeviceBatch
 from ac_jax.training.faults import Fault
@@ -95,26 +96,33 @@ def _iterate(plan: Plan, state: State, shards: Shards) -> State:
 
     episodes, rollout, notes = _collect(batch, state, acting_key)
     valid, agent = rollout.valid if batch.has_padding else True, state.learner.agent
-    totals, symptoms, observations, returns, largest_rewards = shards.total(
+    rewards, least_scale = normalization.reward_sums(
+        agent, rollout.raw_reward, notes.discounted_return, valid
+    )
+    totals, symptoms, observations, rewards, least_scales = shards.total(
         (
             metrics.tally(rollout, notes),
             faults.symptoms(plan, rollout, notes),
             normalization.observation_sums(agent, rollout.observation, valid),
-            normalization.deviation_sums(agent.return_moments, notes.discounted_return, valid),
-            shards.in_own_slot(jnp.abs(rollout.raw_reward).max() if plan.scale else jnp.zeros(())),
+            rewards,
+            shards.in_own_slot(least_scale),
         )
     )
 
-    agent = normalization.with_returns(agent, returns, totals.steps, largest_rewards.max())
-    learner = _learn(batch, state.learner._replace(agent=agent), rollout.scaled_for(agent))
+    agent = normalization.with_rewards(agent, rewards, totals.steps, least_scales.max(axis=0))
+    learner = _learn(
+        batch, state.learner._replace(agent=agent, report=Report.empty()), rollout.scaled_for(agent)
+    )
     # Only now, so that the update saw the observations as the acting policy did.
     agent = normalization.with_observations(learner.agent, observations, totals.steps)
 
     clock = state.clock + plan.collection.elapsed(totals.steps)
-    history = metrics.accumulate(state.history, totals.after_update(learner.squared_error, agent))
+    history = metrics.accumulate(state.history, totals.after_update(learner))
     symptoms[faults.TD_ERROR] = faults.nan_unless_finite(learner.squared_error)
     fault = state.fault.unless_earlier(symptoms, clock)
-    return State(learner._replace(agent=agent), episodes, state.key, clock, history, fault)
+    if plan.staggers:
+        episodes = _staggered(batch, agent, episodes, clock, jax.random.fold_in(acting_key, 2**31))
+    return State(learner._replace(agent=agent, report=None), episodes, state.key, clock, history, fault)
 
 
 def _collect(batch: DeviceBatch, state: State, key: Array) -> tuple[Episode, Experience, Notes]:
@@ -128,6 +136,21 @@ def _collect(batch: DeviceBatch, state: State, key: Array) -> tuple[Episode, Exp
     else:
         episodes, records = chunked_map(in_one_environment, environments, batch.plan.model.arithmetic)
     return episodes, *batch.shards.without_padding(records)
+
+
+def _staggered(batch: DeviceBatch, agent: Agent, episodes: Episode, clock: Array, key: Array) -> Episode:
+    """With a new episode where one is due. The one that is dropped counts in no metric of episodes."""
+    plan, numbers = batch.plan, batch.shards.numbers
+    times, last = exploring.restart_times(plan, numbers)
+
+    def restarted(episode: Episode, number: Array, due: Array) -> Episode:
+        reset_key, action_key = jax.random.split(jax.random.fold_in(key, number))
+        return select(due, new_episode(plan, agent, plan.environment.reset(reset_key), action_key), episode)
+
+    def with_restarts(episodes: Episode) -> Episode:
+        return jax.vmap(restarted)(episodes, numbers, times == clock)
+
+    return jax.lax.cond(largest(clock < last), with_restarts, lambda episodes: episodes, episodes)
 
 
 def _learn(batch: DeviceBatch, learner: Learner, rollout: Experience) -> Learner:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ac_jax.algorithms import Experience
+from ac_jax.algorithms import Experience, Learner
+from ac_jax.algorithms.interface import REPORTED
 from ac_jax.core.statistics import compensated_sum
-from ac_jax.models.agent import Agent
 from ac_jax.training.acting import Notes
 from ac_jax.training.config import Config
 from ac_jax.training.plan import TOTALS
@@ -31,13 +31,16 @@ class Totals(NamedTuple):
     average_reward: Any = 0.0
     tiny_squared_error: Any = 0.0
     huge_squared_error: Any = 0.0
+    report: Any = None  # the method's `Report`, times the steps
     recorded: Any = ()  # for each name: its sum over all steps, and over the episodes' last
 
-    def after_update(self, squared_error: Array, agent: Agent) -> "Totals":
-        """Given the mean δ² in the agent's scaled units."""
+    def after_update(self, learner: Learner) -> "Totals":
+        """With what the method found, which is in the agent's scaled units."""
+        squared_error, agent = learner.squared_error, learner.agent
         scales = (jnp.minimum(agent.reward_scale * (1 / unit), 1e19) for unit in (1, TINY_UNIT, HUGE_UNIT))
         errors = [self.steps * jnp.minimum(squared_error * scale**2, 1e26) for scale in scales]
         return self._replace(
+            report=[self.steps * mean for mean in learner.report.means()],
             squared_error=errors[0],
             tiny_squared_error=errors[1],
             huge_squared_error=errors[2],
@@ -73,8 +76,8 @@ def summarize(history: Any, config: Config) -> dict[str, Any]:
     # Under a transformation there is no int64, so counts past 2³¹ are float32.
     count_type = np.int64 if xp is np else np.int32 if config.total_steps < 2**31 else np.float32
     steps_so_far, episodes_so_far = xp.moveaxis(history[..., :2].astype(count_type).sum(-2).cumsum(-2), -1, 0)
-    columns = xp.moveaxis(history[..., 0, :], -1, 0)
-    sums = Totals._make([*columns[:TOTALS], columns[TOTALS:]])
+    columns, first = xp.moveaxis(history[..., 0, :], -1, 0), Totals._fields.index("report")
+    sums = Totals._make([*columns[:first], columns[first:TOTALS], columns[TOTALS:]])
     steps, episodes = (xp.where(count > 0, count, xp.nan) for count in (sums.steps, sums.episodes))
     usual, tiny, huge = (
         xp.sqrt(total / steps)
@@ -89,7 +92,12 @@ def summarize(history: Any, config: Config) -> dict[str, Any]:
         "td_error": xp.where(usual < 1e-9, tiny * TINY_UNIT, xp.where(usual > 1e9, huge * HUGE_UNIT, usual)),
         "entropy": sums.entropy / steps,
     }
-    metrics |= {name: getattr(sums, name) / steps for name in config.algorithm.own_metrics}
+    error, squared_error, target, squared_target, *means = sums.report / steps
+    variance = squared_target - target**2
+    variance = xp.where(variance > 1e-6 * squared_target, variance, xp.nan)  # or else it is only rounding
+    metrics["explained_variance"] = 1 - xp.maximum(squared_error - error**2, 0) / variance
+    reported = dict(zip(REPORTED, means, strict=True)) | {"average_reward": sums.average_reward / steps}
+    metrics |= {name: reported[name] for name in (*REPORTED[:2], *config.plan().algorithm.own_metrics)}
     for name, total, final in zip(config.record, sums.recorded[::2], sums.recorded[1::2], strict=True):
         metrics |= {f"info/{name}": total / steps, f"final_info/{name}": final / episodes}
     return metrics

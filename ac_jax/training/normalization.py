@@ -6,10 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from ac_jax.core import RunningMoments
+from ac_jax.core.statistics import TypicalSize
 from ac_jax.models.agent import Agent
 
 # After a long run of zeros the returns' root mean square is tiny, and would blow up the first reward.
 LARGEST_SCALED_REWARD = 16.0
+_PRIZES_BELOW_KNEE = 300.0
 
 
 def deviation_sums(moments: RunningMoments | None, samples: Array, valid: Any) -> Any:
@@ -38,9 +40,25 @@ def with_observations(agent: Agent, sums: list[Any], count: Array | int) -> Agen
     return agent.replace(observation_moments=[_updated(*pair, count) for pair in pairs])
 
 
-def with_returns(agent: Agent, sums: Any, count: Array, largest_reward: Array) -> Agent:
+def reward_sums(agent: Agent, rewards: Array, returns: Array, valid: Any) -> tuple[Any, Array]:
+    """What a rollout adds to the reward scale, given each episode's discounted returns so far.
+
+    Also the least that the returns' size may be, and the least that the knee of relative values may be. Only
+    costs that build up lie beyond the knee: a prize counts in full, and a sudden penalty stays within bounds.
+    """
+    if agent.return_moments is None:
+        return None, jnp.zeros(2)
+    sudden = jnp.abs(rewards) / LARGEST_SCALED_REWARD - jnp.abs(returns - rewards)
+    sizes = agent.reward_size and [terms.sum() for terms in TypicalSize.terms(rewards)]
+    knee = jnp.maximum(sudden, _PRIZES_BELOW_KNEE * rewards).max() if sizes else 0.0
+    least = jnp.stack([jnp.abs(rewards).max() / LARGEST_SCALED_REWARD, knee])
+    return (deviation_sums(agent.return_moments, returns, valid), sizes), least
+
+
+def with_rewards(agent: Agent, sums: Any, count: Array, least: Array) -> Agent:
     """Update the reward scale, and keep R̄ the same in the environment's units."""
-    if (moments := _updated(agent.return_moments, sums, count)) is None:
+    if (moments := _updated(agent.return_moments, sums and sums[0], count)) is None:
         return agent
-    new = agent.replace(return_moments=moments.at_least(largest_reward / LARGEST_SCALED_REWARD))
+    sizes = agent.reward_size and agent.reward_size.update(sums[1][0], sums[1][1], least[1])
+    new = agent.replace(return_moments=moments.at_least(least[0]), reward_size=sizes)
     return new.replace(average_reward=agent.average_reward * (agent.reward_scale / new.reward_scale))

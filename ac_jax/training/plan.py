@@ -21,7 +21,7 @@ from ac_jax.models.agent import Agent
 from ac_jax.models.base import Model
 
 LAST_CLOCK = 2**31 - 1
-TOTALS = 10  # in `metrics.Totals`, before those that the user records
+TOTALS = 18  # in `metrics.Totals`, before those that the user records
 MOST_LOG_POINTS = 1_000_000
 MOST_TRACE_BYTES = 2 * 2**30
 MOST_ROLLOUT_BYTES = 8 * 2**30
@@ -38,8 +38,10 @@ class Plan(struct.PyTreeNode):
     model: Model
     window_ends: Any  # the clock at which each logging window closes
     normalize: bool | str = struct.field(pytree_node=False)
-    scale: bool = struct.field(pytree_node=False)
+    scale: bool | str = struct.field(pytree_node=False)
     num_envs: int = struct.field(pytree_node=False)
+    stagger: bool = struct.field(pytree_node=False)
+    holds_noise: bool = struct.field(pytree_node=False)
 
     def scheduled(self, total_steps: int, log_points: int) -> "Plan":
         """With the budget rounded down to whole updates, and cut into windows."""
@@ -81,6 +83,13 @@ class Plan(struct.PyTreeNode):
     def deadlines(self) -> Any:
         """The clock at which each window is done: an update begins only if it is sure to end in time."""
         return self.window_ends - (self.update_duration - 1)
+
+    @property
+    def staggers(self) -> bool:
+        """Whether to put the episodes out of step: only several, with a time limit that spans updates."""
+        spans = (self.environment.longest_episode or 0) >= 2 * self.collection.length
+        spans |= self.environment.time_limit == "none"
+        return self.stagger and spans and self.num_envs > 1 and not self.environment.on_host
 
     @property
     def history_shape(self) -> tuple[int, ...]:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from flax import struct
 
+from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
 from ac_jax.training.config import Config
+from ac_jax.training.diagnosis import findings
 from ac_jax.training.loop import State
 from ac_jax.training.metrics import summarize
 
@@ -39,6 +41,14 @@ class Result(struct.PyTreeNode):
     def finished(self) -> bool:
         """Whether the budget is spent. It is not in a checkpoint from before the run's end."""
         return bool(self.state.clock >= self.config.plan().deadlines[-1])
+
+    def diagnose(self) -> list[str]:
+        """A sentence on each thing that the metrics show to have gone wrong; none for a healthy run."""
+        if np.ndim(self.state.clock):
+            raise ConfigError("this is a stack of runs: diagnose one, as jax.tree.map(lambda x: x[i], runs)")
+        if self.diverged:
+            return [f"The run failed {self.state.fault.describe(self.config.plan().clock_steps)}."]
+        return list(findings(self.config, self.metrics))
 
     @property
     def diverged(self) -> Any:

@@ -8,6 +8,7 @@ from jax import Array
 
 from ac_jax.errors import ConfigError
 from ac_jax.models.agent import Agent
+from ac_jax.models.own import FlaxModel
 from ac_jax.training.acting import play
 from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
@@ -23,8 +24,10 @@ def following(config: Config, start: Agent) -> Config:
         for name, value in wanted.changes().items():
             if not _same_floats(value, getattr(kept, name)):
                 raise ConfigError(f"start keeps its own model.{name}, so the config cannot set another")
-    scaled, normalized = start.return_moments is not None, start.normalizes
-    return config.filled(scale_rewards=scaled, normalize_observations=normalized)
+    same_form = len({jax.tree.structure(model) for model in (wanted, kept)}) == 1
+    if config.model is None and not same_form and not isinstance(kept, FlaxModel):
+        config = config.replace(model=kept)
+    return config.filled(scale_rewards=start.scales_rewards, normalize_observations=start.normalizes)
 
 
 def _same_floats(wanted: Any, kept: Any) -> bool:
@@ -36,7 +39,7 @@ def _same_floats(wanted: Any, kept: Any) -> bool:
 
 def inherited(plan: Plan, new: Agent, earlier: Agent, key: Array) -> Agent:
     """A new agent with an earlier one's weights and statistics, which must have the same shapes."""
-    learned = ("params", "observation_moments", "return_moments", "average_reward")
+    learned = ("params", "observation_moments", "return_moments", "reward_size", "average_reward")
 
     def form(agent: Agent) -> Any:
         shapes = [jax.tree.map(jnp.shape, getattr(agent, name)) for name in learned]
@@ -70,7 +73,9 @@ def _in_new_reward_units(plan: Plan, agent: Agent, key: Array) -> Agent:
     returns, values = map(_root_mean_square, jax.vmap(probe)(jax.random.split(key, _PROBE_ENVIRONMENTS)))
     ratios = jnp.stack([returns, returns / values])
     changed = (ratios > _TOLERATED).all() | ((ratios < 1 / _TOLERATED).all() & (returns > 0))
-    return agent.replace(return_moments=agent.return_moments.times(jnp.where(changed, returns, 1.0)))
+    factor = jnp.where(changed, returns, 1.0)
+    sizes = agent.reward_size and agent.reward_size.times(factor)
+    return agent.replace(return_moments=agent.return_moments.times(factor), reward_size=sizes)
 
 
 def _root_mean_square(array: Array) -> Array:
