@@ -18,8 +18,11 @@ MUTATIONS = {
         ("stop_gradient(error) * value", "error * value", ONLINE),
         ("stop_gradient(signal) *", "signal *", ONLINE),
         ("+ stop_gradient(entropy)", "- stop_gradient(entropy)", ONLINE),
+        ("* relative_weight(value, knee)", "", "test_defaults.py -k stretched"),
         ("jnp.minimum(ratio", "jnp.maximum(ratio", CORE),
     ],
+    "envs/adapters/gymnax_legacy.py": [("{name: limit + 1}", "{name: limit}", "test_legacy.py")],
+    "models/actions.py": [("legal == legal.max(axis=-1, keepdims=True)", "legal >= 0", "test_masks.py")],
     "core/returns.py": [("reverse=True", "reverse=False", CORE)],
     "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
     "core/statistics.py": [

@@ -143,4 +143,4 @@ def test_metrics_are_those_of_the_logged_steps_in_raw_units():
         "td_error": np.sqrt((log[:, 2] ** 2).reshape(4, 10).mean(axis=1)),  # the critic stays at 0
         "entropy": np.full(4, np.log(3)),
     }
-    assert_close(result.metrics, expected)
+    assert_close({name: result.metrics[name] for name in expected}, expected)

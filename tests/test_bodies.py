@@ -31,7 +31,7 @@ class Normed(Body):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"model": ac.MLP((8,)), "critic_model": ac.TileCoding(2, 2)},
+        {"model": ac.MLP((8,)), "critic_model": ac.TileCoding(2, 2), "scale_rewards": False},
         {
             "model": ac.Linear(),
             "critic_model": ac.Recurrent((8,), memory_size=4),

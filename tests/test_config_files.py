@@ -66,6 +66,6 @@ def test_another_encoding_is_named(tmp_path):
 
 def test_every_preset_and_array_params_survive_a_round_trip(tmp_path):
     with_array = ac.Config("DiscountingChain-bsuite", {"max_steps_in_episode": 50})
-    for config in [with_array, *(ac.preset(*pair) for pair in ac.presets())]:
+    for config in [with_array, *(ac.preset(*pair) for pair in ac.presets() if "/" not in pair[0])]:
         ac.save_config(tmp_path / "config.toml", config)
         assert to_table(ac.load_config(tmp_path / "config.toml")) == to_table(explicit(config))

@@ -18,7 +18,13 @@ from tests.toys import COIN, mean_return, tiny
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_the_one_step_box_is_the_step_written_by_hand(env):
     method = ac.ActorCritic(
-        optimizer="sgd", actor_step=0.3, critic_step=0.2, entropy=0.0, anneal=False, discount_actor=True
+        optimizer="sgd",
+        actor_step=0.3,
+        critic_step=0.2,
+        entropy=0.0,
+        anneal=False,
+        discount_actor=True,
+        gamma=0.99,
     )
     config = tiny(env, algorithm=method, model=ac.MLP((5,)), num_envs=1, total_steps=1)
     seen = []
@@ -33,7 +39,11 @@ def test_the_one_step_box_is_the_step_written_by_hand(env):
             )
             return super().update(learner, rollout, batch)
 
-    fields = {"algorithm": Watched(**method.changes()), "normalize_observations": False}
+    fields = {
+        "algorithm": Watched(**method.changes()),
+        "normalize_observations": False,
+        "scale_rewards": True,
+    }
     after = ac.train(config.replace(**fields), KEY).agent
     jax.effects_barrier()
     (agent, step), (theta, w) = seen, seen[0].params

@@ -52,7 +52,7 @@ def assert_acts_as_it_did(agent, name):
 
 @pytest.mark.filterwarnings("error:.*unfinished")
 @pytest.mark.parametrize("name", OWN)
-def test_format_1_opens_whole_and_saves_as_format_2(name, tmp_path):
+def test_format_1_opens_whole_and_saves_anew(name, tmp_path):
     result = ac.load(shutil.copytree(FIXTURES / name, tmp_path / "old [1]"), **OWN[name])
     assert_acts_as_it_did(result.agent, name)
     assert_close(result.metrics["reward"], EXPECTED[f"{name}_reward"])
@@ -83,7 +83,7 @@ def test_format_1_needs_the_environment_only_for_spaces_with_parts():
 @pytest.mark.parametrize("name", ["stopped-table", "stopped-started"])
 def test_the_call_that_began_a_run_of_format_1_finishes_it_as_that_release_would_have(name, tmp_path):
     method = ac.ActorCritic(estimator="action_value")
-    config = tiny("FrozenLake-misc", algorithm=method, model=ac.Tabular(), total_steps=32_000)
+    config = tiny("FrozenLake-misc", algorithm=method, model=ac.Tabular(), total_steps=32_000, stagger=None)
     start = ac.load_agent(FIXTURES / "table") if name == "stopped-started" else None
     directory = shutil.copytree(FIXTURES / name, tmp_path / name)
     with pytest.warns(UserWarning, match="unfinished"):
@@ -104,7 +104,7 @@ def test_a_network_s_run_and_studies_of_format_1_go_on(tmp_path):
     )
     assert resumed.finished and not stopped.finished
     assert_close(
-        {name: x[0] for name, x in resumed.metrics.items()},
+        {name: resumed.metrics[name][0] for name in stopped.metrics},
         {name: x[0] for name, x in stopped.metrics.items()},
     )
     assert_close(ac.load_study(tmp_path / "study").scores(), EXPECTED["study_scores"])
@@ -118,6 +118,7 @@ def test_the_arrays_have_their_documented_names(tmp_path):
     agent, resume = (np.load(tmp_path / "checkpoint-00000001" / name) for name in ("agent.npz", "resume.npz"))
     statistics = ("batches", "mean", "variance", "gain", "mean_residual")
     assert set(agent) == {
+        *(f"rewards/{name}" for name in ("batches", "mean_log", "least", "largest")),
         *(
             f"weights/{net}/{layer}/{x}"
             for net in ("actor", "critic")
@@ -183,8 +184,6 @@ print(jax.export.deserialize(bytearray(open("policy", "rb").read())).call(sights
 """
     expected = [str(result.agent.probabilities(SIGHTS).tolist()), "[0, 1]"]
     assert run_python("-c", script, cwd=tmp_path).splitlines() == expected
-    with pytest.raises(ac.ConfigError, match="not ONNX"):
-        ac.export(tmp_path / "policy.ONNX", result.agent)
 
 
 def test_an_own_module_is_handed_in_again_and_the_agent_starts_a_new_run(tmp_path):

@@ -46,7 +46,13 @@ class Corridor(gymnasium.Env):
 
 
 def corridor(**fields):
-    settings = {"model": ac.Tabular(), "num_envs": 4, "total_steps": 1600, "log_points": 4}
+    settings = {
+        "model": ac.Tabular(),
+        "algorithm": ac.ActorCritic(exploration=0.0),
+        "num_envs": 4,
+        "total_steps": 1600,
+        "log_points": 4,
+    }
     return ac.Config(Corridor, **settings | {"record": ("process", "won/all")} | fields)
 
 

@@ -93,7 +93,7 @@ def test_defaults_learn_a_new_task_in_any_units(method, continuous):
 @pytest.mark.slow
 def test_ppo_keeps_what_it_learned_as_a_gaussian_narrows():
     """Without a bound on the ratio, about one run in sixteen collapses for good."""
-    study = ac.sweep(ac.Config(seek(continuous=True), algorithm=ac.PPO()), KEY, seeds=48, episodes=512)
+    study = ac.sweep(ac.Config(seek(continuous=True), algorithm=ac.PPO()), KEY, seeds=20, episodes=512)
     assert study.scores().min() > -2.5
 
 

@@ -73,7 +73,7 @@ def test_three_modules_are_loose_and_no_imports_go_in_a_circle():
     ("folder", "pattern"),
     [
         *(
-            (folder, r"backend|barrier|jaxpr|XLA|chunk|device|shard|custom_(jvp|vmap)")
+            (folder, r"backend|optimization_barrier|jaxpr|XLA|chunk|device|shard|custom_(jvp|vmap)")
             for folder in ("core", "algorithms")
         ),
         ("backend", r"(?i)\b(reward|episode|policy|agent|actor|critic|environment|action)s?\b"),

@@ -124,7 +124,9 @@ def test_runs_under_a_user_s_vmap_or_pmap_are_those_of_direct_calls():
 
 
 def test_no_two_environments_of_two_seeds_share_a_stream():
-    config = ac.Config(Echo(), time_limit="none", model=ac.Linear(), num_envs=512, total_steps=5120)
+    config = ac.Config(
+        Echo(), time_limit="none", model=ac.Linear(), num_envs=512, total_steps=5120, stagger=False
+    )
     logs = [ac.train(config, jax.random.key(seed)).state.episodes.position.state["log"] for seed in (0, 1)]
     features = np.concatenate(logs)[:, :10, :2].reshape(-1, 2)
     assert len(np.unique(features, axis=0)) == len(features)
@@ -170,9 +172,9 @@ def test_nothing_wraps_past_two_to_the_31_steps():
 def test_sums_keep_growing_past_float32_s_precision():
     window = jnp.zeros((2, 10)).at[0].set(2.0**25)
     window = jax.lax.fori_loop(
-        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10)), window
+        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10, [1.0] * 8)), window
     )
-    assert metrics.summarize(np.asarray(window)[None], (), 2**26)["steps"][0] == 2**25 + 1001
+    assert metrics.summarize(np.asarray(window)[None], ac.Config("CartPole-v1"))["steps"][0] == 2**25 + 1001
 
 
 def test_classes_with_equal_fields_do_not_share_a_jit_cache_entry():

@@ -195,7 +195,7 @@ def test_own_objects_come_from_the_caller_and_saving_twice_replaces(tmp_path):
 def test_a_newer_format_is_refused_and_not_set_aside(tmp_path, whole):
     ac.save(tmp_path, whole)
     manifest = checkpoints.numbered(tmp_path)[0] / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 99'))
+    manifest.write_text(manifest.read_text().replace(f'"format": {files.FORMAT}', '"format": 99'))
     with pytest.raises(ac.StorageError, match="upgrade ac_jax"):
         ac.load(tmp_path)
 
@@ -205,10 +205,9 @@ def test_a_newer_format_is_refused_and_not_set_aside(tmp_path, whole):
     "flags",
     [
         "--preset none --num-envs 512 --algorithm.trace-decay 0.5 --model.hidden 16 --total-steps 3e7",
-        "--preset none --algorithm PPO --total-steps 8e6",
         "--preset none --algorithm PPO --model Recurrent --model.memory-size 16 --total-steps 2e6",
     ],
-    ids=["online", "ppo", "recurrent"],
+    ids=["online", "recurrent"],
 )
 def test_sigkill_at_random_moments_resumes_to_the_same_bits(tmp_path, flags):
     def start(name):

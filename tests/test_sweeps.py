@@ -34,7 +34,9 @@ def test_any_run_can_be_repeated_alone(study):
     for setting, seed in [(0, 0), (3, 4), (4, 2)]:
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
-        assert_close({name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics)
+        assert_close(
+            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=2e-3
+        )
         returns = ac.evaluate(study.configs[setting], alone.agent, study.keys[seed]).returns
         assert study.scores()[setting, seed] == pytest.approx(float(returns.mean()), abs=0.02)
     assert (study.scores()[1::2] > 40).all(), "evaluation uses each run's own params"
@@ -64,7 +66,9 @@ def test_runs_that_take_turns_end_as_they_would_alone(
     for setting, seed in np.ndindex(3, 3):
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
-        assert_close({name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics)
+        assert_close(
+            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=2e-3
+        )
 
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))

@@ -58,8 +58,11 @@ STEADY = Toy(show=lambda state, params: jnp.ones(1), pay=lambda state, action, p
 
 
 def tiny(env=COIN, params=None, **fields):
+    plain = {"stagger": False, "hold_noise": False}  # exact counts, and less to compile
     return ac.Config(
-        env, params, **{"model": ac.Linear(), "num_envs": 4, "total_steps": 400, "log_points": 4} | fields
+        env,
+        params,
+        **{"model": ac.Linear(), "num_envs": 4, "total_steps": 400, "log_points": 4} | plain | fields,
     )
 
 

@@ -27,6 +27,8 @@ class ActorCritic(Algorithm):
         trace_decay: The critic's λ. None stores no trace.
         actor_trace_decay: The actor's λ, if it differs from the critic's.
         entropy: The entropy bonus is `entropy` |δ| ∇H, so it has no units.
+        slow_critic: Multiplies the critic's step while every reward is one same cost. The first values are
+            then too hopeful, which draws the actor to new states for as long as it lasts.
     """
 
     estimator: Literal["td_error", "no_baseline", "action_value"] = "td_error"
@@ -35,6 +37,7 @@ class ActorCritic(Algorithm):
     actor_trace_decay: Fraction | None = None
     reward_step: Fraction = 0.01
     entropy: NonNegative = 0.1
+    slow_critic: Fraction | None = None
 
     network_steps = Pair(6e-4, 3e-3)
     network_warmup, table_exploration = 0.12, 0.5
@@ -114,12 +117,18 @@ class ActorCritic(Algorithm):
         )
 
     def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
-        """Between rare rewards, a quick critic's own jitter would steer a choice among discrete actions."""
-        method = self
-        if model.arithmetic == "dense" and environment.actions.discrete and self.optimizer == "adam":
-            method = self.filled(critic_step=1e-3 if environment.time_limit == "none" else 4e-4)
-            method = method.filled(exploration=0.05) if self.anneal else method
+        """A network that picks among discrete actions is the most easily misled by a quick critic."""
+        method, is_network = self, model.arithmetic == "dense" and self.optimizer == "adam"
+        if is_network and environment.actions.discrete and self.critic_step is None:
+            endless = {"critic_step": 1e-3, "exploration": 0.03 if self.anneal else None}
+            method = self.filled(**endless if environment.time_limit == "none" else {"slow_critic": 0.13})
         return Algorithm.with_default_steps(method, model, environment, terms)
+
+    def step_factor(self, agent: Agent, network: str, remaining: Array) -> Array:
+        factor = super().step_factor(agent, network, remaining)
+        if network == "actor" or self.slow_critic is None:
+            return factor
+        return factor * jnp.where(agent.pays_by_the_step, self.slow_critic, 1.0)
 
     def for_tables(self) -> Self:
         """Traces cost little in a small table, and make up for states that look alike."""

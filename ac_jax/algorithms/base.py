@@ -204,7 +204,9 @@ class Algorithm(Settings):
                 jax.tree.map(jnp.negative, ascent), states[name], params[name]
             )
             # Annealing scales the change, since some optimisers keep their step size in their state.
-            params[name] = core.update_parameters(params[name], change, self._factor(name, remaining))
+            params[name] = core.update_parameters(
+                params[name], change, self.step_factor(learner.agent, name, remaining)
+            )
         agent = learner.agent.replace(params=direction._replace(**params))
         # Under plain SGD a table is updated only in its active rows, and a norm would pass over all of it.
         norms = {
@@ -239,7 +241,8 @@ class Algorithm(Settings):
         if self.center_rewards and self.objective == "discounted" and undiscounted:
             raise ConfigError("center_rewards with gamma=1 is objective='average_reward': use that")
 
-    def _factor(self, network: str, remaining: Array) -> Array:
+    def step_factor(self, agent: Agent, network: str, remaining: Array) -> Array:
+        """What a network's step is multiplied by, with this share of the run remaining."""
         factor = self._annealed(1.0, remaining)
         if network != "actor" or self.actor_warmup is None:
             return factor

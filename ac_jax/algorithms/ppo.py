@@ -44,7 +44,7 @@ class PPO(trajectories.RolloutAlgorithm):
         agent = learner.agent
 
         def estimate(trajectory: Experience) -> tuple[Array, Array, Any]:
-            values = agent.values_along(agent.params, trajectory)
+            values = trajectories.values(agent, agent.params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
             signals = agent.weight(values) * advantages
             return signals, advantages + values, (moments(signals), moments(errors, values, advantages))

@@ -9,8 +9,18 @@ from ac_jax.algorithms.base import Algorithm
 from ac_jax.algorithms.collection import Steps
 from ac_jax.algorithms.interface import Experience
 from ac_jax.envs.environment import Environment
-from ac_jax.models.agent import Agent
+from ac_jax.models.agent import Agent, Pair
 from ac_jax.settings import Count, Fraction
+
+
+def policies(agent: Agent, params: Pair, trajectory: Experience) -> core.Policy:
+    """π(·|Sₜ) for every step. `agent.along` gives these and the values in one pass."""
+    return agent.along(params, trajectory)[0]
+
+
+def values(agent: Agent, params: Pair, trajectory: Experience) -> Array:
+    """v̂(Sₜ) for every step."""
+    return agent.along(params, trajectory)[1]
 
 
 class RolloutAlgorithm(Algorithm):

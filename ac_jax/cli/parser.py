@@ -18,7 +18,7 @@ config fields, each set as --FIELD VALUE:
   algorithm.{objective, gamma, center-rewards, actor-step, critic-step, reward-step, anneal, entropy,
              optimizer, max-gradient-norm, estimator, discount-actor, trace-decay, actor-trace-decay,
              baseline, rollout-steps, gae-lambda, epochs, minibatches, clip, target-kl, actor-warmup,
-             exploration}
+             exploration, slow-critic}
   model        Tabular, Linear, TileCoding, MLP, Conv or Recurrent
   model.{hidden, activation, layer-norm, sparsity, channels, kernel-size, memory-size, tilings, tiles,
          wrap, low, high, initial-preferences, initial-std, shared}

@@ -95,18 +95,20 @@ class TypicalSize(NamedTuple):
 
     batches: Array
     mean_log: Array
-    least: Array  # a floor, which only rises
+    least: Array  # a floor for `ceiling`, which only rises
+    largest: Array
 
     @staticmethod
     def terms(sample: Array) -> tuple[Array, Array]:
         """What one sample contributes: ln |x|, and whether it counts."""
         return jnp.log(jnp.where(sample == 0, 1.0, jnp.abs(sample))), jnp.where(sample == 0, 0.0, 1.0)
 
-    def update(self, logs: Array, count: Array, least: Array) -> "TypicalSize":
+    def update(self, logs: Array, count: Array, least: Array, largest: Array) -> "TypicalSize":
         """Take in one batch, given as the sums of its `terms`."""
         batches = jnp.minimum(self.batches + (count > 0), LONGEST_MEMORY)
         change = jnp.where(count > 0, (logs / count - self.mean_log) / batches, 0.0)
-        return TypicalSize(batches, self.mean_log + change, jnp.maximum(self.least, least))
+        extremes = jnp.maximum(self.least, least), jnp.maximum(self.largest, largest)
+        return TypicalSize(batches, self.mean_log + change, *extremes)
 
     def ceiling(self) -> Array:
         """The size of a sum of 60 typical samples; infinite while every sample has been 0."""
@@ -114,4 +116,6 @@ class TypicalSize(NamedTuple):
 
     def times(self, factor: Array) -> "TypicalSize":
         """That of the same data, multiplied by a positive factor."""
-        return TypicalSize(self.batches, self.mean_log + jnp.log(factor), self.least * factor)
+        return TypicalSize(
+            self.batches, self.mean_log + jnp.log(factor), self.least * factor, self.largest * factor
+        )

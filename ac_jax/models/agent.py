@@ -86,7 +86,7 @@ class Agent(struct.PyTreeNode):
             actions=actions,
             observation_moments=moments,
             return_moments=RunningMoments.around(zero) if scale_rewards else None,
-            reward_size=TypicalSize(zero, zero, zero) if scale_rewards == "relative" else None,
+            reward_size=TypicalSize(zero, zero, zero, zero) if scale_rewards == "relative" else None,
             average_reward=jnp.zeros(()),
             centring_horizon=jnp.zeros(()),
             observations=observations,
@@ -133,6 +133,15 @@ class Agent(struct.PyTreeNode):
         """As `Config.scale_rewards`."""
         return self.return_moments is not None if self.reward_size is None else "relative"
 
+    @property
+    def pays_by_the_step(self) -> Array | bool:
+        """Whether every reward so far has been 0 or one same cost. Only relative values track that."""
+        if (sizes := self.reward_size) is None:
+            return False
+        return (jnp.exp(sizes.mean_log) > 0.99 * sizes.largest) & (
+            sizes.least < sizes.largest
+        )  # a prize lifts it
+
     def weight(self, value: Array) -> Array | float:
         """How much a state of this value counts for the actor: with relative values, less if it is large."""
         return 1.0 if self.reward_size is None else relative_weight(value, self._knee())
@@ -154,24 +163,18 @@ class Agent(struct.PyTreeNode):
         outputs = self._values(outputs)
         return outputs if outputs.size > 1 or self.heads[1].per_action else outputs.reshape(()), memory
 
-    def values_along(self, params: Any, trajectory: Any) -> Array:
-        """v̂(Sₜ) for each step of a trajectory of `Experience`, given every network's weights."""
-        return self._values(self._along("critic", self.tied(params).critic, trajectory)[:, 0])
-
     def along(self, params: Any, trajectory: Any) -> tuple[Policy, Array]:
-        """π(·|Sₜ) and v̂(Sₜ) for each step, with one pass through a shared body."""
+        """π(·|Sₜ) and v̂(Sₜ) for each step of an `Experience`, with one pass through a shared body."""
         if self.model.shares_body:
             heads = jax.tree.map(
                 lambda *both: jnp.concatenate(both, -1), params.critic["head"], params.actor["head"]
             )
             both = self._along("actor", params.actor | {"head": heads}, trajectory)
-            values, outputs = self._values(both[:, 0]), both[:, 1:]
+            values, outputs = both[:, 0], both[:, 1:]
         else:
-            outputs, values = (
-                self._along("actor", params.actor, trajectory),
-                self.values_along(params, trajectory),
-            )
-        return jax.vmap(self._policy)(outputs, trajectory.observation), values
+            outputs = self._along("actor", params.actor, trajectory)
+            values = self._along("critic", params.critic, trajectory)[:, 0]
+        return jax.vmap(self._policy)(outputs, trajectory.observation), self._values(values)
 
     def tied(self, params: Any) -> Any:
         """Every network's whole weights. A shared body is kept once, among the actor's."""

@@ -15,7 +15,7 @@ _NO_EXTRAS = {"actor_warmup": 0.0, "exploration": 0.0}
 # For each field that has been added, the value that gives what a run did without it.
 IMPLIED: dict[str, Any] = {
     **_SWITCHED_OFF,
-    **dict.fromkeys(("env_options", "critic_model", "algorithm.target_kl"), DEFAULT),
+    **dict.fromkeys(("env_options", "critic_model", "algorithm.target_kl", "algorithm.slow_critic"), DEFAULT),
     **{f"algorithm.{name}": value for name, value in _NO_EXTRAS.items()},
     "record": [],
     "model.shared": False,

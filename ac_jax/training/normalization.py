@@ -59,6 +59,8 @@ def with_rewards(agent: Agent, sums: Any, count: Array, least: Array) -> Agent:
     """Update the reward scale, and keep R̄ the same in the environment's units."""
     if (moments := _updated(agent.return_moments, sums and sums[0], count)) is None:
         return agent
-    sizes = agent.reward_size and agent.reward_size.update(sums[1][0], sums[1][1], least[1])
+    sizes = agent.reward_size and agent.reward_size.update(
+        sums[1][0], sums[1][1], least[1], LARGEST_SCALED_REWARD * least[0]
+    )
     new = agent.replace(return_moments=moments.at_least(least[0]), reward_size=sizes)
     return new.replace(average_reward=agent.average_reward * (agent.reward_scale / new.reward_scale))
