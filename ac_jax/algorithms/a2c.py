@@ -34,14 +34,12 @@ class A2C(trajectories.RolloutAlgorithm):
         def objective(params: Pair, trajectory: Experience) -> tuple[Array, Array, Any]:
             policies, values = agent.along(params, trajectory)
             advantages, errors = self.advantages(agent, trajectory, values)
-            signals = agent.weight(values) * advantages
-            actor = jax.vmap(core.actor_objective)(
-                policies, trajectory.action, signals, self.entropy * abs(signals)
+            bonus = self.entropy * abs(advantages)
+            actor = jax.vmap(core.actor_objective)(policies, trajectory.action, advantages, bonus)
+            actor += jax.vmap(lambda policy: self.exploring(policy, learner.squared_error**0.5, batch))(
+                policies
             )
-            actor += agent.weight(values) * jax.vmap(
-                lambda p: self.exploring(p, learner.squared_error**0.5, batch)
-            )(policies)
             critic = jax.vmap(core.critic_objective)(values, advantages)
-            return actor.mean(), critic.mean(), moments(errors, values, advantages)
+            return (agent.weight(values) * actor).mean(), critic.mean(), moments(errors, values, advantages)
 
         return self.record_errors(*self.ascend(learner, objective, rollout, batch), batch)

@@ -35,7 +35,7 @@ class ActorCritic(Algorithm):
     discount_actor: bool = False
     trace_decay: Fraction | None = None
     actor_trace_decay: Fraction | None = None
-    reward_step: Fraction = 0.01
+    reward_step: Fraction | None = None  # type: ignore[assignment]
     entropy: NonNegative = 0.1
     slow_critic: Fraction | None = None
 
@@ -83,10 +83,8 @@ class ActorCritic(Algorithm):
         agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
 
         def exploring(params: Pair, step: Experience) -> tuple[Array, None]:
-            policy, value = (
-                agent.policy(params.actor, step.observation),
-                self._values(agent, params.critic, step)[0],
-            )
+            policy = agent.policy(params.actor, step.observation)
+            value, _ = self._values(agent, params.critic, step)
             return agent.weight(value) * self.exploring(policy, learner.squared_error**0.5, batch), None
 
         def objective(params: Pair, step: Experience) -> tuple[Array, Array, Any]:

@@ -60,8 +60,8 @@ class Algorithm(Settings):
     opaque = ("optimizer", "anneal")
     keywords_only = True
     network_steps: ClassVar[Pair] = Pair(1e-3, 3e-3)  # the defaults for a neural model under Adam
-    network_warmup: ClassVar[Any] = None
-    table_exploration: ClassVar[Any] = None
+    network_warmup: ClassVar[Any] = None  # the default `actor_warmup` of a neural model
+    table_exploration: ClassVar[Any] = None  # the default `exploration` of `Tabular`
     # A promise that `update` combines environments through `batch` alone. A subclass does not inherit it.
     combines_through_batch: ClassVar[bool] = False
 
@@ -170,11 +170,9 @@ class Algorithm(Settings):
 
     def exploring(self, policy: core.Policy, spread: Array | float, batch: Batch) -> Array | float:
         """The bonus of `exploration`, given the root mean square of the actor's signals."""
-        return (
-            0.0
-            if self.exploration is None
-            else self.exploration * batch.remaining() * spread * policy.log_barrier()
-        )
+        if self.exploration is None:
+            return 0.0
+        return self.exploration * batch.remaining() * spread * policy.log_barrier()
 
     def ascend(
         self,
@@ -246,9 +244,8 @@ class Algorithm(Settings):
         factor = self._annealed(1.0, remaining)
         if network != "actor" or self.actor_warmup is None:
             return factor
-        return factor * jnp.where(
-            1 - remaining < self.actor_warmup, ((1 - remaining) / self.actor_warmup) ** 2, 1.0
-        )
+        done = 1 - remaining
+        return factor * jnp.where(done < self.actor_warmup, (done / self.actor_warmup) ** 2, 1.0)
 
     def _annealed(self, step: Any, remaining: Array) -> Array:
         if callable(self.anneal):

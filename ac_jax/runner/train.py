@@ -75,10 +75,8 @@ def train(
     )
     if not all(map(callable, callbacks)):
         raise ConfigError(f"callback must be a function or a list of them, not {callback!r}")
-    stop_at, keep = (
-        validated("stop_at", Real | None, stop_at),
-        validated("keep", Literal["last", "best"], keep),
-    )
+    stop_at = validated("stop_at", Real | None, stop_at)
+    keep = validated("keep", Literal["last", "best"], keep)
     checkpoint_seconds = validated("checkpoint_seconds", NonNegative, checkpoint_seconds)
     evaluate_every = validated("evaluate_every", Count | None, evaluate_every)
     key_data, config = checked_key_data(key), config if agent is None else starting.following(config, agent)
@@ -108,9 +106,8 @@ def train(
         if path is not None:
             stack.enter_context(files.exclusive(path))
             config = run_directory.as_begun(path, config)
-        result = fresh = begun(
-            config, key_data, agent
-        )  # first, so that a run which cannot begin claims nothing
+        # First, so that a run which cannot begin claims nothing.
+        result = fresh = begun(config, key_data, agent)
         if path is not None:
             result = run_directory.claim(path, config, key_data, agent) or fresh
         if environment.on_host and not result.finished:  # no checkpoint holds the simulators

@@ -57,6 +57,5 @@ def completed(algorithm: Algorithm, model: Model, environment: Environment) -> A
     algorithm = algorithm.filled(gamma=gamma)
     # Where nothing ends, all values share an offset that would swamp their differences.
     centring = endless and algorithm.can_centre and not by_the_book(model, algorithm)
-    if centring and algorithm.center_rewards is None and "reward_step" not in algorithm.changes():
-        algorithm = algorithm.replace(reward_step=0.1)
+    algorithm = algorithm.filled(reward_step=0.1 if centring and algorithm.center_rewards is None else 0.01)
     return algorithm.filled(center_rewards=centring).with_default_steps(model, environment)
