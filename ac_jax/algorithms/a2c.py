@@ -24,7 +24,7 @@ class A2C(trajectories.RolloutAlgorithm):
     entropy: NonNegative = 0.05
 
     network_steps = Pair(2e-3, 7e-3)
-    network_warmup, table_exploration = 0.25, 0.5
+    network_warmup, table_exploration = 0.25, 0.8
     combines_through_batch = True
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:

@@ -40,7 +40,7 @@ class Algorithm(Settings):
         optimizer: "adam", "sgd", "stream", or a function from a step size to an optax transformation.
         max_gradient_norm: Clip each network's gradient to this length.
         actor_warmup: Over this share of the run the actor's step rises from 0, while the critic gets ahead.
-        exploration: The weight of a bonus that keeps every discrete action in use, and fades over the run.
+        exploration: The weight of a bonus that keeps every discrete action in use, until half-way.
             Left open, a network gets the first and `Tabular` the second, under Adam with `anneal`.
     """
 
@@ -172,7 +172,8 @@ class Algorithm(Settings):
         """The bonus of `exploration`, given the root mean square of the actor's signals."""
         if self.exploration is None:
             return 0.0
-        return self.exploration * batch.remaining() * spread * policy.log_barrier()
+        fading = jnp.maximum(2 * batch.remaining() - 1, 0.0)  # the second half is left for sharpening
+        return self.exploration * fading * spread * policy.log_barrier()
 
     def ascend(
         self,
