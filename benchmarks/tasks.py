@@ -194,7 +194,7 @@ def spiral() -> Task:
 
 def tanks() -> Task:
     """Three leaking tanks in a row, with pumps on two. It never ends."""
-    a = [[0.9, 0.1, 0], [0.1, 0.85, 0.1], [0, 0.1, 0.85]]
+    a = [[0.85, 0.1, 0], [0.1, 0.75, 0.1], [0, 0.1, 0.85]]
     return Quadratic(
         a, [[0.02, 0], [0, 0], [0, 0.02]], np.eye(3), 0.002, None, 0.1, (0.0, 40.0), offset=100.0
     )

@@ -82,7 +82,7 @@ class ActorCritic(Algorithm):
         """One of the two boxes, averaged over the environments, and then R̄ ← R̄ + α δ."""
         agent, steps = learner.agent, jax.tree.map(lambda array: array[:, 0], rollout)
 
-        def exploring(params: Pair, step: Experience) -> tuple[Array, None]:
+        def exploring(params: Pair, step: Experience) -> tuple[Any, None]:
             policy = agent.policy(params.actor, step.observation)
             value, _ = self._values(agent, params.critic, step)
             return agent.weight(value) * self.exploring(policy, learner.squared_error**0.5, batch), None

@@ -110,7 +110,8 @@ class _Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
         def read(atom: Any) -> Any:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, core.Literal) else values[atom]
+            dtype = atom.aval.dtype
+            return np.asarray(atom.val, dtype) if isinstance(atom, core.Literal) else values[atom]
 
         for equation in jaxpr.eqns:
             results = self._apply(equation, [read(atom) for atom in equation.invars])

@@ -79,8 +79,8 @@ def _split(module: Any) -> tuple[Any, Any]:
 
     if not isinstance(module, nnx.Module):
         raise ConfigError(f"a function given as a model must make an nnx.Module, not {module!r:.60}")
-    graph, weights, rest = nnx.split(module, nnx.Param, ...)
-    if extra := sorted(map(str, rest)):
+    graph, weights, *rest = nnx.split(module, nnx.Param, ...)
+    if extra := sorted(map(str, rest[0])):
         raise _more_than_params(type(module).__name__, extra)
     return graph, nnx.to_pure_dict(weights)
 

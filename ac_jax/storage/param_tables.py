@@ -68,7 +68,7 @@ def changes_from(table: Mapping[str, Any], own: Any, path: str = "env_params") -
         return own
     if table.keys() == {OWN}:
         raise ConfigError(f"{path} is its author's own {table[OWN]}: pass it again in {path.split('.')[0]}=")
-    if len(table) == 1 and "." in path and (kind := _RANGES.get(spelled(*table, _RANGES))):
+    if len(table) == 1 and "." in path and (kind := _RANGES.get(spelled(min(table), _RANGES))):
         ends = next(iter(table.values()))
         if not isinstance(ends, list | tuple) or len(ends) != 2:
             raise ConfigError(f"{path} is not a range: write [low, high]")

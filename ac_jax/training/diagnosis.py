@@ -39,7 +39,7 @@ def findings(config: Config, metrics: dict[str, Any]) -> Iterator[str]:
     if best - end > max(noise, 0.3 * (best - scores.min()), 0.1 * abs(best)):
         yield (
             f"The {what} ended at {end:.4g}, far below its best of {best:.4g}: lower algorithm.actor_step "
-            f"from {float(plan.algorithm.actor_step):.3g}, or train with keep='best'."
+            f"from {plan.algorithm.actor_step:.3g}, or train with keep='best'."
         )
     if end - min(scores[0], each[np.isfinite(each)][0]) > noise:
         return
@@ -47,7 +47,7 @@ def findings(config: Config, metrics: dict[str, Any]) -> Iterator[str]:
     if entropy[len(entropy) // 4] < _collapsed(config):
         yield (
             f"The policy's entropy had collapsed a quarter of the way in, and the {what} did not improve: "
-            f"raise algorithm.entropy from {float(plan.algorithm.entropy):.3g}, "
+            f"raise algorithm.entropy from {plan.algorithm.entropy:.3g}, "
             "or lower algorithm.actor_step."
         )
     elif not changes.any():
@@ -55,7 +55,7 @@ def findings(config: Config, metrics: dict[str, Any]) -> Iterator[str]:
     elif (explained[len(explained) // 2 :] < 0.05).all():
         yield (
             f"The critic explains none of the variance of its targets, and the {what} did not improve: "
-            f"change algorithm.critic_step from {float(plan.algorithm.critic_step):.3g}, "
+            f"change algorithm.critic_step from {plan.algorithm.critic_step:.3g}, "
             "or try model=Recurrent() if the observation hides the state."
         )
 

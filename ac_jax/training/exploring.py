@@ -1,6 +1,6 @@
 """Two ways in which the loop varies what the environments see, whatever the method."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,10 +30,9 @@ class Lull(NamedTuple):
 
     def action_key(self, fresh: Array) -> Array:
         """A fresh key, or the last one again."""
+        kind: Any = fresh.dtype
         held = (self.steps > _PATIENCE) & (self.steps & ((2 << self.noise[0] % 5) - 1) != 0)
-        return jax.random.wrap_key_data(
-            jnp.where(held, self.noise, jax.random.key_data(fresh)), dtype=fresh.dtype
-        )
+        return jax.random.wrap_key_data(jnp.where(held, self.noise, jax.random.key_data(fresh)), dtype=kind)
 
     def after(self, transition: Transition, action_key: Array) -> "Lull":
         """One step later."""

@@ -40,7 +40,8 @@ class Task:
         self.actions = spaces.action_space(env.action_space)
         with blaming(env.unwrapped, "step"), contextlib.closing(self.factory()) as probe:
             self._probe(probe)
-        self._lock, self._pools, self._error = threading.RLock(), [], None  # type: ignore[var-annotated]
+        self._lock, self._pools = threading.RLock(), list[simulators.Pool]()
+        self._error: BaseException | None = None
 
     @staticmethod
     def ids() -> Iterable[str]:
@@ -76,7 +77,7 @@ class Task:
         self.declared = {"observations": declared, "actions": env.action_space}
         self.observations = spaces.observation_space(declared, observation)
 
-        seconds, self.scalars = [], set[str]()
+        seconds, self.scalars = list[float](), set[str]()
         env.action_space.seed(0)
         while len(seconds) < _PROBE_STEPS and (len(seconds) < 2 or sum(seconds) < _PROBE_SECONDS):
             mask = simulators.observed(env, None, info, self.masks)[spaces.MASK] if self.masks else None
@@ -122,9 +123,7 @@ class Task:
                     return [
                         x.astype(form.dtype, copy=False).reshape(leading + form.shape) for x, form in pairs
                     ]
-            except (
-                BaseException
-            ) as error:  # XLA would bury it. The NaNs below stop the run, and then it is raised.
+            except BaseException as error:  # XLA would bury it; it is raised once the NaNs stop the run
                 self._error = error
             return [
                 np.full(leading + x.shape, np.nan if x.dtype == np.float32 else 0, x.dtype) for x in shapes

@@ -100,7 +100,7 @@ def stepped(env: Any, key: Array, state: Any, action: Any, params: Any) -> Outco
 
 def scalars(info: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """The entries that are one number. Those of an inner dict are named "outer/inner"."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in info.items():
         if isinstance(value, Mapping):
             found |= scalars(value, f"{prefix}{name}/")

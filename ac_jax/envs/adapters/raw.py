@@ -114,4 +114,6 @@ def _apart(params: Any) -> Any:
     """The params' traced arrays, and a function that puts others in their place."""
     leaves, structure = jax.tree.flatten(params)
     traced = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
-    return traced, lambda arrays: structure.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+    return traced, lambda arrays: jax.tree.unflatten(
+        structure, [arrays.get(i, x) for i, x in enumerate(leaves)]
+    )
