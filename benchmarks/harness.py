@@ -46,11 +46,13 @@ def worker(all_cores: bool = False) -> Iterator[Callable]:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
-def race(contenders: Sequence[Contender], rounds: int) -> list[Timing]:
-    """Only one contender runs at a time."""
+def race(contenders: Sequence[Contender], rounds: int, compiling_at_once: int = 1) -> list[Timing]:
+    """Only one contender is timed at a time."""
     with contextlib.ExitStack() as stack:
         calls = [stack.enter_context(worker()) for _ in contenders]
-        timings = [Timing(call(_prepare, each), []) for call, each in zip(calls, contenders, strict=True)]
+        with concurrent.futures.ThreadPoolExecutor(compiling_at_once) as threads:
+            firsts = threads.map(lambda call, each: call(_prepare, each), calls, contenders)
+        timings = [Timing(first, []) for first in firsts]
         for seed, (call, timing) in itertools.product(range(1, rounds + 1), zip(calls, timings, strict=True)):
             timing.seconds.append(call(_time, seed))
             timing.peak_bytes = call(peak_bytes)
