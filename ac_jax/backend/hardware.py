@@ -2,15 +2,32 @@
 
 import os
 import re
+from typing import Any
 
 import jax
 
 PLAIN = os.environ.get("AC_JAX_PLAIN", "0") not in ("", "0")
 
 
+def devices() -> tuple[Any, ...]:
+    """Those that work goes to, in all processes: the one of `jax.default_device`, if that is set."""
+    chosen = jax.config.values["jax_default_device"]
+    return tuple(jax.devices(chosen)) if isinstance(chosen, str | None) else (chosen,)
+
+
+def local_devices() -> tuple[Any, ...]:
+    """Those of this process."""
+    return tuple(device for device in devices() if device.process_index == jax.process_index())
+
+
+def platform() -> str:
+    """Such as "cpu" or "gpu"."""
+    return devices()[0].platform if jax.config.values["jax_default_device"] else jax.default_backend()
+
+
 def on_cpu() -> bool:
     """Whether work goes to CPU devices."""
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def tuned_for_cpu() -> bool:
@@ -20,7 +37,7 @@ def tuned_for_cpu() -> bool:
 
 def lone_device() -> bool:
     """Whether one device has all the cores, so that XLA's threads are free to share a large kernel."""
-    return jax.local_device_count() == 1
+    return len(local_devices()) == 1
 
 
 def cache_factor() -> int:

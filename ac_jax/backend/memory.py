@@ -1,11 +1,14 @@
 """Refusing work that cannot fit, before it takes the machine down."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.extend.core
 import psutil
 
+from ac_jax.backend.hardware import local_devices, on_cpu
 from ac_jax.errors import ConfigError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -35,10 +38,22 @@ def require_room_for(program: Any, devices: int, advice: str) -> None:
     if (sizes := program.memory_analysis()) is None:
         return
     needed = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-    if own_memory := jax.local_devices()[0].memory_stats():
-        require(needed, own_memory["bytes_limit"], advice)
-    else:
-        require(needed * min(devices, jax.local_device_count()), host_bytes(), advice)
+    require(needed * (min(devices, len(local_devices())) if on_cpu() else 1), device_bytes(), advice)
+
+
+def device_bytes() -> int:
+    """An accelerator's own memory, or else the host's."""
+    return (local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
+
+
+def intermediate_bytes(function: Callable, *arguments: Any) -> int:
+    """Of all that a function computes on its way: the most that its gradient can need to keep."""
+
+    def within(jaxpr: Any) -> int:
+        own = bytes_of([value.aval for equation in jaxpr.eqns for value in equation.outvars])
+        return own + sum(map(within, jax.extend.core.subjaxprs(jaxpr)))
+
+    return within(jax.make_jaxpr(function)(*arguments).jaxpr)
 
 
 def bytes_of(tree: Any) -> int:

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import jax
 
 from ac_jax.backend.chunks import CHUNK, Arithmetic
-from ac_jax.backend.hardware import PLAIN, cache_factor, lone_device, on_cpu
-from ac_jax.backend.programs import Kernels
+from ac_jax.backend.hardware import PLAIN, cache_factor, local_devices, lone_device, on_cpu
+from ac_jax.backend.memory import device_bytes
+from ac_jax.backend.options import Kernels
 from ac_jax.backend.shards import Shards
 
 _LEAST_ACCELERATOR_SHARE = 16_384
 _PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
 _CPU_ROWS = 128  # on each device: enough to hide the cost of launching each operation
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
-_ACCELERATOR_BYTES = 4 * 2**30
 _CHEAP_RECORD_BYTES = 6 * 2**20
 
 
@@ -29,6 +29,7 @@ class Work(NamedTuple):
     record_bytes: int  # of what one iteration holds on to
     state_bytes: int  # of what it hands to the next
     inputs_per_gradient: Callable[[int], int]  # from so many rows; 0 if a device cannot have that many alone
+    activation_bytes: Callable[[], int]  # of one input
 
     def shards(self) -> Shards:
         """Over how many devices the rows are spread."""
@@ -52,8 +53,9 @@ class Work(NamedTuple):
     def runs_per_device(self) -> int:
         """How many runs one device takes side by side, at most."""
         run_bytes = self.weight_bytes + self.state_bytes + 2 * self.record_bytes
-        if not on_cpu():
-            return max(_ACCELERATOR_BYTES // (run_bytes + 4096 * self.rows * self.depth), 1)
+        if not on_cpu():  # half of the memory, since a call holds its inputs and its outputs at once
+            inputs = max(self.rows * self.depth, self.inputs_per_gradient(self.rows))
+            return max(device_bytes() // 2 // (run_bytes + inputs * self.activation_bytes()), 1)
         # A lone device has no turns to take, and its threads share large kernels best.
         rows = self.rows * (1 if lone_device() else self._network_size)
         return max(int(cache_factor() * min(_CPU_ROWS / rows, _CPU_BYTES / run_bytes)), 1)
@@ -91,4 +93,4 @@ class Work(NamedTuple):
 
 def free_devices() -> int:
     """This process's devices; or just one, inside a `shard_map` or `pmap` of the user's."""
-    return jax.local_device_count() if jax.sharding.get_abstract_mesh().empty and not PLAIN else 1
+    return len(local_devices()) if jax.sharding.get_abstract_mesh().empty and not PLAIN else 1

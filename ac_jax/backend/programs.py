@@ -7,22 +7,14 @@ thousands of programs, and Linux ends a process at 65,530 maps.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
-from ac_jax.backend import memory
-from ac_jax.backend.hardware import tuned_for_cpu
+from ac_jax.backend import hardware, memory
+from ac_jax.backend.options import Kernels, compiler_options
 
 KEPT_PROGRAMS = 32
-
-
-class Kernels(NamedTuple):
-    """What the compiler's options depend on in a program's work."""
-
-    sparse: bool = False  # it sums a few rows of a table
-    large: bool = False  # worth handing to an idle core
-    runs_once: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,29 +44,11 @@ class Program:
         return self._entry(arrays, Form(arguments)).jitted.eval_shape(*arrays)
 
     def _entry(self, arrays: list[Any], form: "Form") -> "_Entry":
-        entry = _entry(self, form)
+        entry = _entry(self, form, hardware.devices())
         if not entry.fits and not is_traced(arrays):
             memory.require_room_for(entry.jitted.lower(*arrays).compile(), self.devices, self.too_large)
             entry.fits = True
         return entry
-
-    def _options(self) -> dict[str, Any]:
-        if self.kernels is None or not tuned_for_cpu():
-            return {}
-        options: dict[str, Any] = {
-            # Higher levels only compile slower.
-            "xla_backend_optimization_level": 0 if self.kernels.runs_once else 1,
-            "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
-            "xla_cpu_prefer_vector_width": 512,
-            "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
-        }
-        if not self.kernels.large:  # they stay on one thread
-            options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-        if self.devices > 1:  # no core is free to help with a kernel
-            options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
-        if self.kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
-            options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-        return options
 
 
 class Form:
@@ -102,7 +76,7 @@ class _Entry:
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _entry(program: Program, form: Form) -> _Entry:
+def _entry(program: Program, form: Form, place: Any) -> _Entry:
     """JAX holds a function's compilations only as long as the function lives, so each gets a new one."""
     form.take()
 
@@ -110,7 +84,8 @@ def _entry(program: Program, form: Form) -> _Entry:
         return program.function(*jax.tree.unflatten(form.structure, arrays), **dict(program.static))
 
     call.__name__ = program.function.__name__
-    return _Entry(jax.jit(call, compiler_options=program._options(), out_shardings=program.out_shardings))
+    options = compiler_options(program.kernels, program.devices) if program.kernels else {}
+    return _Entry(jax.jit(call, compiler_options=options, out_shardings=program.out_shardings))
 
 
 def is_traced(tree: Any) -> bool:

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
 from ac_jax.backend.chunks import masked
+from ac_jax.backend.hardware import local_devices
 
 AXIS = "devices"
 
@@ -103,4 +104,4 @@ class Shards:
 
     @property
     def _mesh(self) -> Mesh:
-        return mesh(jax.local_devices()[: self.devices])
+        return mesh(local_devices()[: self.devices])

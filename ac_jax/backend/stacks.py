@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ac_jax.backend.hardware import on_cpu
-from ac_jax.backend.programs import Kernels, Program
+from ac_jax.backend import hardware
+from ac_jax.backend.options import Kernels
+from ac_jax.backend.programs import Program
 from ac_jax.backend.shards import mesh, specs
 
 
@@ -38,11 +39,10 @@ class Stack:
             ("function", function),
             ("structure", structure),
             ("batched", batched),
-            ("devices", tuple(jax.devices())),
+            ("devices", hardware.devices()),
         )
-        return Program(_each_run, static, self.kernels._replace(runs_once=runs_once), jax.device_count())(
-            *arrays
-        )
+        kernels = self.kernels._replace(runs_once=runs_once)
+        return Program(_each_run, static, kernels, len(hardware.devices()))(*arrays)
 
     def fetch(self, outputs: Any) -> Any:
         """What `map` gave for the real runs, in every process."""
@@ -69,7 +69,7 @@ def cut(
 
     To `take_turns`, runs too few to reach every device join the stack before them.
     """
-    devices = jax.device_count()
+    devices = len(hardware.devices())
     per_device = math.ceil(len(runs) / (math.ceil(len(runs) / (most * devices)) * devices))
     size, numbers = devices * per_device, np.array(list(settings))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, settings.values()), strict=True)]
@@ -85,7 +85,7 @@ def cut(
 
 def wide_runs_per_device() -> int:
     """For runs that each fill a CPU's chunk on their own."""
-    return 1 if on_cpu() else 256
+    return 1 if hardware.on_cpu() else 256
 
 
 def spread_under_vmap(function: Callable, devices: int) -> Callable:
@@ -98,7 +98,7 @@ def spread_under_vmap(function: Callable, devices: int) -> Callable:
         padding = functools.partial(jnp.take, indices=jnp.arange(runs + -runs % devices) % runs, axis=0)
         padded = (padding(array) if flag else array for array, flag in zip(arrays, flags, strict=True))
         outputs = _each_run(
-            *padded, function=function, structure=structure, batched=flags, devices=jax.local_devices()
+            *padded, function=function, structure=structure, batched=flags, devices=hardware.local_devices()
         )
         return rows_of(outputs, slice(runs)), jax.tree.map(lambda _: True, outputs)
 
@@ -114,7 +114,7 @@ def distributed(split: bool, array: Any) -> jax.Array:
     """An array that every process holds whole, on the devices of all."""
     if isinstance(array, jax.Array):  # an earlier output
         return array
-    sharding = jax.NamedSharding(mesh(jax.devices()), specs(split))
+    sharding = jax.NamedSharding(mesh(hardware.devices()), specs(split))
     return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from ac_jax.backend.hardware import PLAIN, tuned_for_cpu
+from ac_jax.backend.hardware import PLAIN, on_cpu, tuned_for_cpu
 
 _WRITTEN_FOR_JAX = (0, 11)
 
@@ -18,6 +19,11 @@ _WRITTEN_FOR_JAX = (0, 11)
 def fence(tree: Any) -> Any:
     """The same arrays, worked out once: XLA may not copy their computation into the loops that read them."""
     return jax.lax.optimization_barrier(tree) if tuned_for_cpu() else tree
+
+
+def exact_matmul(inputs: Array, weights: Array) -> Array:
+    """`inputs @ weights` with all of float32's digits. An accelerator's own product keeps only 10 bits."""
+    return matmul(inputs, weights) if on_cpu() else jnp.matmul(inputs, weights, precision="highest")
 
 
 def _unchanged(function: Callable) -> Callable:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ac_jax.backend import hardware
 from ac_jax.backend.shards import AXIS
 from ac_jax.backend.stacks import Stack, distributed, rows_of
 
@@ -27,7 +28,7 @@ def finished(stack: Stack, begin: Callable, advance: Callable, end: int, kept: C
         end: Where all stop at last. They begin at 0.
         kept: Picks a part of the states.
     """
-    devices, groups = jax.device_count(), len(stack.padded) // stack.per_device
+    devices, groups = len(hardware.devices()), len(stack.padded) // stack.per_device
     if groups == devices:
         return stack.fetch(kept(advance(stack, begin(stack), np.full(devices, 0), np.full(devices, end))))
     held, bounds = devices * stack.per_device, np.arange(devices + 1) * end // devices

@@ -210,7 +210,7 @@ class Agent(struct.PyTreeNode):
         """`value`, for the parts of one observation."""
         value = self.critic(self.params.critic, observation, memory.critic)[0]
         if value.ndim:
-            value = _probabilities(self, observation, memory) @ value
+            value = (_probabilities(self, observation, memory) * value).sum()
         return (value + self.centring_horizon * self.average_reward) * self.reward_scale
 
     def fits(self, observations: Space, actions: Space) -> bool:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ac_jax.backend.tuning import fence, matmul
+from ac_jax.backend.tuning import exact_matmul, fence
 from ac_jax.core.updates import Params
 from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import UNBOUNDED, Space
@@ -31,7 +31,7 @@ class Linear(Model):
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
     ) -> tuple[Array, Memory]:
-        return matmul(space.vector(observation), params), None
+        return exact_matmul(space.vector(observation), params), None
 
 
 class SparseModel(Model):

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ac_jax.backend.programs import Kernels, Program, placed_shapes
+from ac_jax.backend.options import Kernels
+from ac_jax.backend.programs import Program, placed_shapes
 from ac_jax.backend.shards import Shards
 from ac_jax.errors import Stop, TrainingError
 from ac_jax.models.agent import Agent

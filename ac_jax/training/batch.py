@@ -1,6 +1,7 @@
 """The `Batch` that a method gets: its means and minibatches, over chunks and devices."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -47,7 +48,8 @@ class DeviceBatch:
     def mean(self, per_environment: Any, weights: Array | None = None) -> Any:
         weights = self.shards.without_padding(jnp.ones(self.shards.share) if weights is None else weights)
         weights /= self.plan.num_envs
-        return self.shards.total(jax.tree.map(lambda x: jnp.tensordot(weights, x, axes=1), per_environment))
+        mean = functools.partial(jnp.tensordot, weights, axes=1, precision="highest")
+        return self.shards.total(jax.tree.map(mean, per_environment))
 
     def mean_gradient(self, objective: Callable, params: Any, samples: Any) -> tuple[Any, Any]:
         count = len(jax.tree.leaves(samples)[0]) / self.shards.share * self.plan.num_envs  # over all devices

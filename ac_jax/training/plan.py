@@ -12,7 +12,7 @@ from jax import Array
 
 from ac_jax.algorithms import Algorithm, Learner, Steps
 from ac_jax.backend.keys import fast_key
-from ac_jax.backend.memory import bytes_of
+from ac_jax.backend.memory import bytes_of, intermediate_bytes
 from ac_jax.backend.placement import Work
 from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError
@@ -120,9 +120,8 @@ class Plan(struct.PyTreeNode):
             + 4 * math.prod(self.history_shape)
         )
         sizes = bytes_of(self.shapes.agent.params), rollout, state
-        return Work(
-            self.num_envs, self.collection.length, self.model.arithmetic, *sizes, self._steps_per_gradient
-        )
+        shape = self.num_envs, self.collection.length, self.model.arithmetic
+        return Work(*shape, *sizes, self._steps_per_gradient, self._activation_bytes)
 
     def check_limits(self) -> None:
         """Raise `ConfigError` if the parts cannot work together, or are past a fixed limit."""
@@ -148,6 +147,13 @@ class Plan(struct.PyTreeNode):
                     f"with num_envs={self.num_envs:,}, {what} would take {size / 2**30:.1f} GiB; "
                     f"the limit is {limit / 2**30:.0f} GiB"
                 )
+
+    def _activation_bytes(self) -> int:
+        def both(agent: Agent) -> Any:
+            seen = agent.observations.zeros(), agent.initial_memory()
+            return agent.perceive(*seen[::-1]), agent.value_of(*seen)
+
+        return intermediate_bytes(both, self.shapes.agent)
 
     def _steps_per_gradient(self, num_envs: int) -> int:
         """0 where one device cannot have so many environments alone: plain `jnp` would see only those."""
