@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from ac_jax import pictures as pictures
     from ac_jax.algorithms import A2C as A2C
     from ac_jax.algorithms import PPO as PPO
+    from ac_jax.algorithms import SAC as SAC
+    from ac_jax.algorithms import TD3 as TD3
     from ac_jax.algorithms import ActorCritic as ActorCritic
     from ac_jax.algorithms import Reinforce as Reinforce
     from ac_jax.backend.hardware import use_all_cores as use_all_cores
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
     from ac_jax.training.result import Result as Result
 
 _HOMES = {
-    "algorithms": "A2C ActorCritic PPO Reinforce",
+    "algorithms": "A2C ActorCritic PPO Reinforce SAC TD3",
     "backend.hardware": "use_all_cores",
     "runner.train": "train",
     "envs.adapters": "make",

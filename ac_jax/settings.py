@@ -21,6 +21,7 @@ def _not_a_flag(value: Any) -> Any:
 
 _NUMBER = pydantic.BeforeValidator(_not_a_flag)
 Count = Annotated[int, pydantic.Field(ge=1), _NUMBER]
+Whole = Annotated[int, pydantic.Field(ge=0), _NUMBER]
 Real = Annotated[float, pydantic.Field(allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, pydantic.Field(ge=0, le=1, allow_inf_nan=False), _NUMBER]
 NonNegative = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False), _NUMBER]

@@ -10,7 +10,7 @@ from jax import Array
 
 from ac_jax import core
 from ac_jax.algorithms.collection import Steps
-from ac_jax.algorithms.interface import Batch, Experience, Learner
+from ac_jax.algorithms.interface import Batch, Experience, Learner, Run
 from ac_jax.envs.environment import Environment
 from ac_jax.errors import ConfigError, chosen
 from ac_jax.models.agent import Agent, Pair
@@ -84,6 +84,14 @@ class Algorithm(Settings):
         average_reward = agent.average_reward if self.centred else jnp.zeros(())
         agent = agent.replace(average_reward=average_reward, centring_horizon=jnp.asarray(horizon))
         return Learner(agent, agent.params._replace(**states), squared_error=jnp.zeros(()))
+
+    def kept_steps(self, total_steps: int) -> int:
+        """How many past steps it holds on to, in a run of this length."""
+        return 0
+
+    def begin(self, agent: Agent, run: Run) -> Learner:
+        """`init`, for a method that needs to know more about the run."""
+        return self.init(agent, run.num_envs)
 
     def choose(self, learner: Learner, policy: core.Policy, chosen_ahead: Array | None, key: Array) -> Array:
         """A ∼ π(·|S, θ)."""
@@ -182,23 +190,27 @@ class Algorithm(Settings):
         samples: Any,
         batch: Batch,
         remaining: Array | None = None,
+        only: Sequence[str] | None = None,
     ) -> tuple[Learner, Any]:
         """One step up the mean of `objective(params, sample)`, which gives a term a network, then extras.
 
-        Returns the learner and the mean of the extras.
+        Returns the learner and the mean of the extras. With `only`, the other networks stand still.
         """
+        held = {name: x for name, x in learner.agent.params._asdict().items() if only and name not in only}
 
         def total(params: Any, sample: Any) -> tuple[Array, Any]:
-            *terms, extras = objective(learner.agent.tied(params), sample)
+            *terms, extras = objective(learner.agent.tied(params._replace(**held)), sample)
             return sum(terms[1:], terms[0]), extras
 
-        direction, extras = batch.mean_gradient(total, learner.agent.params, samples)
+        moving = learner.agent.params._replace(**dict.fromkeys(held))
+        direction, extras = batch.mean_gradient(total, moving, samples)
         return self.move(learner, direction, batch.remaining() if remaining is None else remaining), extras
 
     def move(self, learner: Learner, direction: Any, remaining: Array) -> Learner:
         """θ ← θ + α × direction, by each network's optimiser, with this share of the run remaining."""
         params, states = learner.agent.params._asdict(), learner.optimizer._asdict()
-        for name, ascent in direction._asdict().items():
+        moving = {name: ascent for name, ascent in direction._asdict().items() if ascent is not None}
+        for name, ascent in moving.items():
             change, states[name] = self._optimizer(name).update(
                 jax.tree.map(jnp.negative, ascent), states[name], params[name]
             )
@@ -210,9 +222,10 @@ class Algorithm(Settings):
         # Under plain SGD a table is updated only in its active rows, and a norm would pass over all of it.
         norms = {
             f"{name}_gradient_norm": jnp.nan if self._only_rows(agent, name) else optax.tree.norm(ascent)
-            for name, ascent in zip(Pair._fields, direction, strict=False)
+            for name, ascent in moving.items()
+            if name in Pair._fields
         }
-        report = learner.report and learner.report.plus(1, **norms)
+        report = learner.report and learner.report.plus(1 if "critic" in moving else 0, **norms)
         return learner._replace(agent=agent, optimizer=direction._replace(**states), report=report)
 
     def record_errors(self, learner: Learner, errors: Sequence[Array], batch: Batch) -> Learner:

@@ -53,7 +53,7 @@ class Experience(NamedTuple):
         return self._replace(reward=self.raw_reward / agent.reward_scale)
 
 
-REPORTED = ("actor_gradient_norm", "critic_gradient_norm", "kl", "clip_fraction")
+REPORTED = ("actor_gradient_norm", "critic_gradient_norm", "kl", "clip_fraction", "temperature")
 
 
 class Report(NamedTuple):
@@ -91,6 +91,14 @@ class Learner(NamedTuple):
     report: Any = None  # the loop's `Report` during an update, which `move` and `record_errors` fill
 
 
+class Run(NamedTuple):
+    """What a method may need to know before the first step."""
+
+    num_envs: int
+    kept_steps: int  # the method's own answer, from `Algorithm.kept_steps`
+    inherits: bool  # whether the agent comes from an earlier run
+
+
 class Batch(Protocol):
     """All the environments at one update, and the ways to combine what they saw."""
 
@@ -101,6 +109,10 @@ class Batch(Protocol):
     @property
     def keys(self) -> Array:
         """One for each environment."""
+
+    @property
+    def clock(self) -> Array:
+        """The updates before this one; or the steps, where an update is whole episodes."""
 
     def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
         """Falls from 1 at the run's first gradient step to 0 at its last, with `parts` of them an update."""

@@ -24,6 +24,7 @@ class Program:
     Attributes:
         kernels: Tune the compiler for this work. Only a call from outside any transformation can.
         devices: How many devices it runs on.
+        donated: A tree of flags for the arguments that it may overwrite. They are then deleted.
         too_large: What to tell a user whose call does not fit in memory.
     """
 
@@ -32,6 +33,7 @@ class Program:
     kernels: Kernels | None = None
     devices: int = 1
     out_shardings: Any = None
+    donated: Any = False
     too_large: str = "lower num_envs, rollout_steps or the model's size"
 
     def __call__(self, *arguments: Any) -> Any:
@@ -78,14 +80,17 @@ class _Entry:
 @functools.lru_cache(KEPT_PROGRAMS)
 def _entry(program: Program, form: Form, place: Any) -> _Entry:
     """JAX holds a function's compilations only as long as the function lives, so each gets a new one."""
-    form.take()
+    flags = jax.tree.leaves(jax.tree.broadcast(program.donated, form.take()))
 
     def call(*arrays: Any) -> Any:
         return program.function(*jax.tree.unflatten(form.structure, arrays), **dict(program.static))
 
     call.__name__ = program.function.__name__
     options = compiler_options(program.kernels, program.devices) if program.kernels else {}
-    return _Entry(jax.jit(call, compiler_options=options, out_shardings=program.out_shardings))
+    donated = [index for index, flag in enumerate(flags) if flag]
+    return _Entry(
+        jax.jit(call, compiler_options=options, out_shardings=program.out_shardings, donate_argnums=donated)
+    )
 
 
 def is_traced(tree: Any) -> bool:

@@ -28,7 +28,9 @@ class Stack:
     varying: tuple[bool, ...]
     kernels: Kernels
 
-    def map(self, function: Callable, each: Any, *shared: Any, runs_once: bool = False) -> Any:
+    def map(
+        self, function: Callable, each: Any, *shared: Any, runs_once: bool = False, donated: Any = False
+    ) -> Any:
         """`function(settings, each, *shared)` for every padded run. The outputs stay on the devices."""
         arrays, structure = jax.tree.flatten((self.settings, each, *shared))
         batched = self.varying + (True,) * len(jax.tree.leaves(each))
@@ -42,7 +44,8 @@ class Stack:
             ("devices", hardware.devices()),
         )
         kernels = self.kernels._replace(runs_once=runs_once)
-        return Program(_each_run, static, kernels, len(hardware.devices()))(*arrays)
+        flags = jax.tree.leaves(jax.tree.broadcast((False, donated, False), (self.settings, each, shared)))
+        return Program(_each_run, static, kernels, len(hardware.devices()), donated=tuple(flags))(*arrays)
 
     def fetch(self, outputs: Any) -> Any:
         """What `map` gave for the real runs, in every process."""

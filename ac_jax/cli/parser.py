@@ -14,11 +14,12 @@ FIELDS = """\
 config fields, each set as --FIELD VALUE:
   num-envs  total-steps  log-points  time-limit  normalize-observations  scale-rewards
   stagger  hold-noise  env-params.NAME  env-options.NAME  record
-  algorithm    ActorCritic, Reinforce, A2C or PPO
+  algorithm    ActorCritic, Reinforce, A2C, PPO, SAC or TD3
   algorithm.{objective, gamma, center-rewards, actor-step, critic-step, reward-step, anneal, entropy,
              optimizer, max-gradient-norm, estimator, discount-actor, trace-decay, actor-trace-decay,
              baseline, rollout-steps, gae-lambda, epochs, minibatches, clip, target-kl, actor-warmup,
-             exploration, slow-critic}
+             exploration, slow-critic, batch-size, replay-size, warmup-steps, updates-per-step, tau, n-step,
+             target-entropy, temperature-step, action-noise, target-noise, noise-clip, policy-delay}
   model        Tabular, Linear, TileCoding, MLP, Conv or Recurrent
   model.{hidden, activation, layer-norm, sparsity, channels, kernel-size, memory-size, tilings, tiles,
          wrap, low, high, initial-preferences, initial-std, shared}

@@ -1,6 +1,15 @@
 """The mathematics, as pure functions of one sample. Batch them with `jax.vmap`."""
 
-from ac_jax.core.policies import Gaussian, Policy, Softmax
+from ac_jax.core import replay
+from ac_jax.core.off_policy import (
+    expected_soft_value,
+    followed,
+    n_step_target,
+    smoothed,
+    soft_value,
+    temperature_direction,
+)
+from ac_jax.core.policies import Deterministic, Gaussian, Policy, Softmax, Squashed
 from ac_jax.core.returns import advantages, lambda_returns
 from ac_jax.core.statistics import RunningMoments
 from ac_jax.core.stream import stream
@@ -18,21 +27,30 @@ from ac_jax.core.updates import (
 )
 
 __all__ = [
+    "Deterministic",
     "Gaussian",
     "Policy",
     "RunningMoments",
     "Softmax",
+    "Squashed",
     "accumulate_trace",
     "actor_objective",
     "advantages",
     "clipped_objective",
     "critic_objective",
+    "expected_soft_value",
+    "followed",
     "lambda_returns",
     "log_policy_gradient",
+    "n_step_target",
     "probability_ratio",
     "relative_weight",
+    "replay",
+    "smoothed",
+    "soft_value",
     "stream",
     "stretched",
     "td_error",
+    "temperature_direction",
     "update_parameters",
 ]

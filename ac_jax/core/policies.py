@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 IMPOSSIBLE = -1e30  # a preference whose probability is 0, while 0 × its logarithm stays finite
@@ -40,6 +41,10 @@ class Softmax(NamedTuple):
         """
         logs, possible = self._normalized(self.preferences)[1], self.preferences > IMPOSSIBLE
         return (jnp.where(possible, logs, 0.0) / possible.sum(axis=-1, keepdims=True)).sum()
+
+    def uniform(self) -> "Softmax":
+        """Equal chances for all the actions that are not ruled out."""
+        return self._replace(preferences=jnp.where(self.preferences > IMPOSSIBLE, 0.0, IMPOSSIBLE))
 
     def sample(self, key: Array) -> Array:
         """The action whose preference is largest after adding Gumbel noise."""
@@ -99,4 +104,65 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_shapes(jnp.shape(self.mean), jnp.shape(self.log_std))
 
 
-Policy = Softmax | Gaussian
+class Squashed(NamedTuple):
+    """A = tanh(U), where U is Gaussian (Haarnoja et al. 2018, appendix C). Actions lie within ±1."""
+
+    gaussian: Gaussian
+
+    def drawn(self, noise: Array) -> tuple[Array, Array]:
+        """The action for some standard normal noise, and its ln π. Gradients flow through both."""
+        mean, log_std = self.gaussian
+        unsquashed = mean + jnp.exp(log_std) * noise
+        density = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+        # ln(1 − tanh² u), in a form that cannot overflow
+        slope = 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))
+        return jnp.tanh(unsquashed), (density - slope).sum()
+
+    def log_prob(self, action: Array) -> Array:
+        """ln π(action). Near ±1 an action no longer tells its U, so learning uses `drawn`."""
+        unsquashed = jnp.arctanh(jnp.clip(action, -1 + 1e-7, 1 - 1e-7))
+        return self.gaussian.log_prob(unsquashed) + 2 * jnp.log(jnp.cosh(unsquashed)).sum()
+
+    def entropy(self) -> Array:
+        """The differential entropy, by Gauss–Hermite quadrature."""
+        points, weights = np.polynomial.hermite_e.hermegauss(8)
+        return -jnp.average(jax.vmap(self.drawn)(points)[1], weights=weights)
+
+    def log_barrier(self) -> Array:
+        """0, as for a Gaussian."""
+        return jnp.zeros(())
+
+    def sample(self, key: Array) -> Array:
+        """An action."""
+        return jnp.tanh(self.gaussian.sample(key))
+
+    def mode(self) -> Array:
+        """The action of the most likely U."""
+        return jnp.tanh(self.gaussian.mode())
+
+
+class Deterministic(NamedTuple):
+    """One action for certain, so its ln π and the entropy are 0."""
+
+    action: Array
+
+    def log_prob(self, action: Array) -> Array:
+        """0, or NaN if the policy's own action is."""
+        return 0 * self.action.sum()
+
+    def entropy(self) -> Array:
+        """0."""
+        return jnp.zeros(())
+
+    log_barrier = entropy
+
+    def sample(self, key: Array) -> Array:
+        """The action."""
+        return self.action
+
+    def mode(self) -> Array:
+        """The action."""
+        return self.action
+
+
+Policy = Softmax | Gaussian | Squashed | Deterministic

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from ac_jax.backend.distributions import Gaussian, Softmax
-from ac_jax.core import Policy
+from ac_jax.core import Deterministic, Policy, Squashed
 from ac_jax.core.policies import IMPOSSIBLE
 from ac_jax.envs.environment import Environment
 from ac_jax.envs.spaces import MASK, UNBOUNDED, Space
@@ -18,6 +18,7 @@ from ac_jax.models.base import Head, Model
 
 _REACH = 1.5  # of a scaled mean, where the bounds are ±1
 _LOG_STD_RANGE = (-10.0, 5.0)  # keeps σ and 1/σ² far from overflow
+_SQUASHED_LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class DiscreteActions(struct.PyTreeNode):
@@ -52,12 +53,12 @@ class DiscreteActions(struct.PyTreeNode):
         """Where a mask allows nothing, it counts as allowing everything."""
         if model.initial_preferences is not None:
             outputs += jnp.asarray(model.initial_preferences)
-        preferences = self._rows(outputs, IMPOSSIBLE)
+        preferences = self.rows(outputs, IMPOSSIBLE)
         if not self.mask:
             return Softmax(preferences)
         flags = jnp.concatenate([jnp.where(observation[index] != 0, 1.0, 0.0).ravel() for index in self.mask])
-        legal = flags.reshape(preferences.shape) if flags.size == preferences.size else self._rows(flags, 0.0)
-        legal *= self._rows(jnp.ones(outputs.size), 0.0)
+        legal = flags.reshape(preferences.shape) if flags.size == preferences.size else self.rows(flags, 0.0)
+        legal *= self.rows(jnp.ones(outputs.size), 0.0)
         return Softmax(jnp.where(legal == legal.max(axis=-1, keepdims=True), preferences, IMPOSSIBLE))
 
     def for_environment(self, action: Array) -> Any:
@@ -73,7 +74,7 @@ class DiscreteActions(struct.PyTreeNode):
         """In the task's own structure."""
         return self.replace(space=environment.actions)
 
-    def _rows(self, each: Array, padding: float) -> Array:
+    def rows(self, each: Array, padding: float) -> Array:
         """A row for each softmax, if there are several. The shorter are padded."""
         if self.joint or len(counts := self.counts) == 1:
             return each
@@ -101,6 +102,14 @@ class BoxActions(struct.PyTreeNode):
         mean, log_std = jnp.split(outputs, 2)
         mean = jnp.where(self.scaled, _REACH * jnp.tanh(mean / _REACH), mean)
         return Gaussian(mean, jnp.clip(log_std + jnp.log(model.initial_std), *_LOG_STD_RANGE))
+
+    def squashed_policy(self, outputs: Array, model: Model) -> Policy:
+        """With one output for each dimension it is deterministic; with two, the second half is log σ."""
+        if len(outputs) == self.space.size:
+            return Deterministic(jnp.tanh(outputs))
+        mean, log_std = jnp.split(outputs, 2)
+        log_std = jnp.clip(log_std + jnp.log(model.initial_std), *_SQUASHED_LOG_STD_RANGE)
+        return Squashed(Gaussian(mean, log_std))
 
     def for_environment(self, action: Array) -> Any:
         """In the environment's units, within its bounds."""

@@ -161,7 +161,18 @@ class Agent(struct.PyTreeNode):
             params = self.tied(Pair(self.params.actor, params)).critic
         outputs, memory = self._apply("critic", params, observation, memory)
         outputs = self._values(outputs)
-        return outputs if outputs.size > 1 or self.heads[1].per_action else outputs.reshape(()), memory
+        if self.heads[1].per_action and isinstance(self.actions, DiscreteActions):
+            return self.actions.rows(outputs, 0.0), memory
+        return outputs if outputs.size > 1 else outputs.reshape(()), memory
+
+    def action_value(self, params: Params, observation: list[Array], action: Array) -> Array:
+        """q̂(S, A, w) in scaled units. Where A is several discrete choices, each has a share of it."""
+        if self.actions.space.discrete:
+            values = self.critic(params, observation)[0]
+            return jnp.where(jnp.arange(values.shape[-1]) == jnp.expand_dims(action, -1), values, 0.0).sum()
+        model: Any = self.model.of("critic")
+        inputs = model.inputs(self.observations), self._inputs(model, observation)
+        return self._values(model.apply_with(params, *inputs, action)).reshape(())
 
     def along(self, params: Any, trajectory: Any) -> tuple[Policy, Array]:
         """π(·|Sₜ) and v̂(Sₜ) for each step of an `Experience`, with one pass through a shared body."""
@@ -208,7 +219,11 @@ class Agent(struct.PyTreeNode):
 
     def value_of(self, observation: list[Array], memory: Memory) -> Array:
         """`value`, for the parts of one observation."""
-        value = self.critic(self.params.critic, observation, memory.critic)[0]
+        if self.heads[1].reads:
+            action = self.policy(self.params.actor, observation).mode()
+            value = self.action_value(self.params.critic, observation, action)
+        else:
+            value = self.critic(self.params.critic, observation, memory.critic)[0]
         if value.ndim:
             value = (_probabilities(self, observation, memory) * value).sum()
         return (value + self.centring_horizon * self.average_reward) * self.reward_scale
@@ -229,6 +244,8 @@ class Agent(struct.PyTreeNode):
         return jnp.minimum(self.reward_size.ceiling() / self.reward_scale, 1e6)
 
     def _policy(self, outputs: Array, observation: list[Array]) -> Policy:
+        if self.heads[0].squashed and isinstance(self.actions, BoxActions):
+            return self.actions.squashed_policy(outputs, self.model.of("actor"))
         return self.actions.policy(outputs, self.model.of("actor"), observation)
 
     def _apply(

@@ -21,6 +21,8 @@ class Head(NamedTuple):
     outputs: int
     spreads: int = 0  # how many of the last outputs are a Gaussian's log σ
     per_action: bool = False  # whether they are action values
+    squashed: bool = False  # whether they go through tanh, to give a continuous action
+    reads: int = 0  # the size of the continuous action that the network takes beside the observation
 
 
 class Model(Settings):

@@ -19,6 +19,7 @@ from ac_jax.settings import Count, Fraction, Widths
 
 # The first policy and the first values are nearly flat. A random slope in the values would steer the actor.
 _HEAD_GAIN = 0.01
+_JOINING_WIDTH = 64
 
 
 class NeuralModel(Model):
@@ -32,17 +33,27 @@ class NeuralModel(Model):
         raise NotImplementedError
 
     def init(self, key: Array, space: Space, head: Head) -> Params:
-        network = _Network(head.outputs - head.spreads, head.spreads)
-        return network.init(key, self, space, space.zeros(), self.initial_memory())["params"]
+        network, action = _Network(head.outputs - head.spreads, head.spreads), jnp.zeros(head.reads)
+        inputs = space, space.zeros(), self.initial_memory()
+        return network.init(key, self, *inputs, action=action if head.reads else None)["params"]
+
+    def features_with(self, space: Space, observation: list[Array], action: Array) -> Array:
+        """The features of an observation and a continuous action. By default, one more layer joins them."""
+        both = jnp.append(self.features(space, observation, None)[0], action)
+        return activate(Dense(_JOINING_WIDTH, name="joining")(both), "relu", layer_norm=True)
+
+    def apply_with(self, params: Params, space: Space, observation: list[Array], action: Array) -> Array:
+        """The outputs of a network whose `Head` reads an action."""
+        return self._through(params, space, observation, None, action=action)[0]
 
     def apply(
         self, params: Params, space: Space, observation: list[Array], memory: Memory
     ) -> tuple[Array, Memory]:
         return self._through(params, space, observation, memory)
 
-    def _through(self, params: Params, *inputs: Any) -> Any:
+    def _through(self, params: Params, *inputs: Any, action: Array | None = None) -> Any:
         network = _Network(len(params["head"]["bias"]), len(params.get("log_std", ())))
-        return network.apply({"params": params}, self, *inputs)
+        return network.apply({"params": params}, self, *inputs, action=action)
 
 
 class _Network(nn.Module):
@@ -50,8 +61,11 @@ class _Network(nn.Module):
     spreads: int
 
     @nn.compact
-    def __call__(self, model: NeuralModel, *inputs: Any) -> tuple[Array, Memory]:
-        features, memory = model.features(*inputs)
+    def __call__(self, model: NeuralModel, *inputs: Any, action: Array | None) -> tuple[Array, Memory]:
+        if action is None:
+            features, memory = model.features(*inputs)
+        else:
+            features, memory = model.features_with(inputs[0], inputs[1], action), None
         outputs = Dense(self.outputs, _HEAD_GAIN, name="head")(features)
         if self.spreads:  # the same in every state: a σ that the network computes collapses easily
             log_std = self.param("log_std", nn.initializers.zeros, (self.spreads,))
@@ -96,6 +110,9 @@ class MLP(LayeredModel):
 
     def features(self, space: Space, observation: list[Array], memory: Memory) -> tuple[Array, Memory]:
         return self._dense_layers(space.vector(observation)), None
+
+    def features_with(self, space: Space, observation: list[Array], action: Array) -> Array:
+        return self._dense_layers(jnp.append(space.vector(observation), action))
 
 
 class Conv(LayeredModel):

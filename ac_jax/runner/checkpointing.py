@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import jax
+
 from ac_jax.errors import StorageError
 from ac_jax.runner.single import SingleRun
 from ac_jax.storage import run_directory
@@ -15,11 +17,11 @@ from ac_jax.storage import run_directory
 @contextlib.contextmanager
 def checkpointing(run: SingleRun, directory: Path, seconds: float) -> Iterator[Callable]:
     """For a directory that is claimed. Gives what to call after each slice."""
-    saved_at, saved_clock = time.monotonic(), run.clock
+    saved_at, saved_clock, wait = time.monotonic(), run.clock, seconds
 
     def save() -> None:
-        nonlocal saved_at, saved_clock
-        saved_clock = run.clock
+        nonlocal saved_at, saved_clock, wait
+        saved_clock, began = run.clock, time.monotonic()
         try:
             run_directory.write(directory, run.result, run.windows_done)
         except StorageError as error:
@@ -27,9 +29,11 @@ def checkpointing(run: SingleRun, directory: Path, seconds: float) -> Iterator[C
             error.add_note("The run so far is this error's `result`: ac_jax.save can write it elsewhere.")
             raise
         saved_at = time.monotonic()
+        if (took := saved_at - began) > 1:  # a large replay buffer: saving stays under 4% of the time
+            wait = max(seconds, 25 * took)
 
     def after_slice() -> None:
-        if run.over or signals or time.monotonic() - saved_at >= seconds:
+        if run.over or signals or time.monotonic() - saved_at >= wait:
             save()
         if signals:
             raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
@@ -38,7 +42,11 @@ def checkpointing(run: SingleRun, directory: Path, seconds: float) -> Iterator[C
         try:
             yield after_slice
         finally:
-            if run.clock != saved_clock:
+            # A slice that failed has overwritten the replay buffer. The last checkpoint then stands.
+            whole = not any(
+                x.is_deleted() for x in jax.tree.leaves(run.result.state) if isinstance(x, jax.Array)
+            )
+            if run.clock != saved_clock and whole:
                 save()
 
 

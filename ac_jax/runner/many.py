@@ -30,7 +30,8 @@ def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Itera
         return stack.map(loop.initial_state, keys[stack.padded[:, 1]], runs_once=True)
 
     def advance(stack: stacks.Stack, state: loop.State, starts: np.ndarray, stops: np.ndarray) -> loop.State:
-        for later in slicer.slices(functools.partial(stack.map, _slice), state, starts, stops):
+        one_slice = functools.partial(stack.map, _slice, donated=loop.given_up(plan))
+        for later in slicer.slices(one_slice, state, starts, stops):
             state = later
         return state
 

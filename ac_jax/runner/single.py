@@ -50,13 +50,15 @@ class SingleRun:
 
         with progress_bar(progress, total=total, initial=first, unit=" steps", unit_scale=True) as bar:
             while not self.over:
-                pause = int(plan.deadlines[self._next_evaluation() - 1])
+                # A slice overwrites a replay buffer, so a callback that stops the run cannot take it back.
+                due = self.windows_done + 1 if plan.kept_steps and self.callbacks else self._next_evaluation()
+                pause = int(plan.deadlines[due - 1])
                 for later in slicer.slices(advance, state, self.clock, pause):
                     steps, reported, earlier, state = self.steps, self.windows_done, state, later
                     is_best = self._take(state)
                     last = self._report(reported, (self.steps - first) / slicer.seconds, bar)
                     self.stopped = last is not None
-                    if last is not None and not plan.environment.on_host:
+                    if last is not None and not (plan.environment.on_host or plan.kept_steps):
                         # Back to the end of that window, so that the result does not depend on the slices.
                         is_best &= last + 1 == self.windows_done
                         self.result = self._with_state(advance(earlier, 0, plan.deadlines[last]))
@@ -168,7 +170,12 @@ def first_state(plan: Plan, key: Any, start: Agent | None) -> loop.State:
 def advancing(plan: Plan) -> tuple[Shards, Program]:
     """Where a run lies, and the program for one slice of it."""
     shards = plan.work.shards()
-    static = (("shards", shards),)
+    static, donated = (("shards", shards),), (False, loop.given_up(plan), False)
     return shards, Program(
-        loop.advance, static, plan.work.kernels(), shards.devices, shards.shardings(loop.PER_ENVIRONMENT)
+        loop.advance,
+        static,
+        plan.work.kernels(),
+        shards.devices,
+        shards.shardings(loop.PER_ENVIRONMENT),
+        donated,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from ac_jax.training.plan import LAST_CLOCK, Plan
 
 _FIRST_SLICE_STEPS = 8192
+_MOST_REPLAYING_STEPS = 2048  # a warm-up has no updates, so its pace tells nothing of what follows
 
 
 class Slicer:
@@ -20,6 +21,8 @@ class Slicer:
         self, plan: Plan, devices: int = 1, most_updates: float = math.inf, agreed: Callable = int
     ) -> None:
         self._aim, self._agreed = plan.work.seconds_per_call(devices), agreed
+        if plan.kept_steps:
+            most_updates = min(most_updates, max(_MOST_REPLAYING_STEPS // plan.num_envs, 1))
         self._range = plan.update_duration, min(most_updates * plan.update_duration, LAST_CLOCK)
         self._length = int(np.clip(_FIRST_SLICE_STEPS // plan.clock_steps, *self._range))
         self.seconds = 0.0  # in all slices so far

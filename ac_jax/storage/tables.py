@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ac_jax.algorithms import A2C, PPO, ActorCritic, Algorithm, Reinforce
+from ac_jax.algorithms import A2C, PPO, SAC, TD3, ActorCritic, Algorithm, Reinforce
 from ac_jax.envs.adapters import default_params, is_factory, own_object
 from ac_jax.envs.params import differences, override
 from ac_jax.errors import ConfigError, chosen, unknown
@@ -25,7 +25,7 @@ from ac_jax.storage.plain import (
 from ac_jax.training.config import Config
 
 KINDS: dict[str, dict[str, type[Settings]]] = {
-    "algorithm": {kind.__name__: kind for kind in (ActorCritic, Reinforce, A2C, PPO)},
+    "algorithm": {kind.__name__: kind for kind in (ActorCritic, Reinforce, A2C, PPO, SAC, TD3)},
     "model": MODELS,
     "critic_model": MODELS,
 }

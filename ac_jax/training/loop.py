@@ -41,6 +41,11 @@ _YES: Any = True
 PER_ENVIRONMENT = State(Learner(_NO, _NO, _NO, _NO, per_environment=_YES), _YES, _NO, _NO, _NO, _NO)
 
 
+def given_up(plan: Plan) -> Any:
+    """Flags for the part of a state that a slice overwrites in place: a replay buffer is too large to copy."""
+    return PER_ENVIRONMENT._replace(episodes=_NO) if plan.kept_steps else _NO
+
+
 def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
     """Reset the environments, and make an agent or take over the weights and statistics of `start`."""
     agent_key, reset_key, action_key = jax.random.split(fast_key(key, _FOR_START), 3)
@@ -51,7 +56,7 @@ def initial_state(plan: Plan, key: Array, start: Agent | None = None) -> State:
         agent = normalization.with_observations(agent, sums, plan.num_envs)
     else:
         agent = starting.inherited(plan, agent, start, agent_key)
-    learner = plan.algorithm.init(agent, plan.num_envs)
+    learner = plan.new_learner(agent, inherits=start is not None)
     episodes = jax.vmap(functools.partial(new_episode, plan, learner.agent))(
         positions, jax.random.split(action_key, plan.num_envs)
     )

@@ -10,7 +10,8 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from ac_jax.algorithms import Algorithm, Learner, Steps
+from ac_jax.algorithms import Algorithm, Learner, Run, Steps
+from ac_jax.backend import memory
 from ac_jax.backend.keys import fast_key
 from ac_jax.backend.memory import bytes_of, intermediate_bytes
 from ac_jax.backend.placement import Work
@@ -21,7 +22,7 @@ from ac_jax.models.agent import Agent
 from ac_jax.models.base import Model
 
 LAST_CLOCK = 2**31 - 1
-TOTALS = 18  # in `metrics.Totals`, before those that the user records
+TOTALS = 19  # in `metrics.Totals`, before those that the user records
 MOST_LOG_POINTS = 1_000_000
 MOST_TRACE_BYTES = 2 * 2**30
 MOST_ROLLOUT_BYTES = 8 * 2**30
@@ -42,6 +43,7 @@ class Plan(struct.PyTreeNode):
     num_envs: int = struct.field(pytree_node=False)
     stagger: bool = struct.field(pytree_node=False)
     holds_noise: bool = struct.field(pytree_node=False)
+    kept_steps: int = struct.field(pytree_node=False, default=0)  # in a replay buffer
 
     def scheduled(self, total_steps: int, log_points: int) -> "Plan":
         """With the budget rounded down to whole updates, and cut into windows."""
@@ -57,7 +59,8 @@ class Plan(struct.PyTreeNode):
             )
         if windows > MOST_LOG_POINTS:
             raise ConfigError(f"log_points={log_points:,} is past the limit, {MOST_LOG_POINTS:,}")
-        return self.replace(window_ends=(np.arange(1, windows + 1) * end // windows).astype(np.int32))
+        window_ends = (np.arange(1, windows + 1) * end // windows).astype(np.int32)
+        return self.replace(window_ends=window_ends, kept_steps=self.algorithm.kept_steps(total_steps))
 
     @property
     def collection(self) -> Steps:
@@ -103,6 +106,10 @@ class Plan(struct.PyTreeNode):
         networks = self.algorithm.networks(actions.head)
         return Agent.untrained(key, model, networks, space, observation, actions, self.normalize, self.scale)
 
+    def new_learner(self, agent: Agent, inherits: bool = False) -> Learner:
+        """The method's state before its first step."""
+        return self.algorithm.begin(agent, Run(self.num_envs, self.kept_steps, inherits))
+
     @functools.cached_property
     def shapes(self) -> Learner:
         """The method's state, with shapes in place of arrays."""
@@ -112,8 +119,8 @@ class Plan(struct.PyTreeNode):
     def work(self) -> Work:
         """The sizes from which the backend places the run."""
         numbers = sum(math.prod(part.shape) for part in self.environment.observations.parts)
-        memory = sum(getattr(self.model.of(network), "memory_size", 0) for network in ("actor", "critic"))
-        rollout = 4 * self.update_steps * (2 * numbers + 2 * memory + 8)
+        remembered = sum(getattr(self.model.of(network), "memory_size", 0) for network in ("actor", "critic"))
+        rollout = 4 * self.update_steps * (2 * numbers + 2 * remembered + 8)
         state = (
             bytes_of(self.shapes)
             + 2 * bytes_of(self.shapes.per_environment)
@@ -138,9 +145,13 @@ class Plan(struct.PyTreeNode):
             and len(preferences) == DiscreteActions.under(actions, self.environment.observations).head.outputs
         ):
             raise ConfigError("initial_preferences needs discrete actions, and one number for each")
+        own_bytes = bytes_of(self.shapes.per_environment)
+        if self.kept_steps:  # a checkpoint holds two more copies while it is written
+            advice = f"lower algorithm.replay_size, whose {self.kept_steps:,} steps take {own_bytes / 2**30:,.1f} GiB"
+            memory.require(3 * own_bytes, memory.device_bytes(), advice)
         for what, size, limit in (
             ("one rollout", self.work.record_bytes, MOST_ROLLOUT_BYTES),
-            ("the traces", bytes_of(self.shapes.per_environment), MOST_TRACE_BYTES),
+            ("the traces", 0 if self.kept_steps else own_bytes, MOST_TRACE_BYTES),
         ):
             if size > limit:
                 raise ConfigError(
@@ -168,4 +179,4 @@ class Plan(struct.PyTreeNode):
 
 def _any_learner(plan: Plan) -> Learner:
     agent = plan.new_agent(fast_key(jnp.zeros(2, np.uint32)), plan.environment.observations.zeros())
-    return plan.algorithm.init(agent, plan.num_envs)
+    return plan.new_learner(agent)
