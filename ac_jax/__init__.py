@@ -42,8 +42,12 @@ if TYPE_CHECKING:
     from ac_jax.storage.preset_files import presets as presets
     from ac_jax.storage.results import load as load
     from ac_jax.storage.results import save as save
+    from ac_jax.sweeps.comparing import compare as compare
+    from ac_jax.sweeps.comparison import Comparison as Comparison
+    from ac_jax.sweeps.found import Search as Search
     from ac_jax.sweeps.running import load_study as load_study
     from ac_jax.sweeps.running import sweep as sweep
+    from ac_jax.sweeps.searching import search as search
     from ac_jax.sweeps.study import Study as Study
     from ac_jax.training.config import Config as Config
     from ac_jax.training.evaluation import evaluate as evaluate
@@ -64,6 +68,10 @@ _HOMES = {
     "storage.preset_files": "preset presets",
     "storage.results": "load save",
     "envs.ranges": "LogUniform Uniform",
+    "sweeps.comparing": "compare",
+    "sweeps.comparison": "Comparison",
+    "sweeps.found": "Search",
+    "sweeps.searching": "search",
     "sweeps.running": "load_study sweep",
     "sweeps.study": "Study",
     "training.config": "Config",

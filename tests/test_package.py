@@ -34,7 +34,8 @@ CONFINED = {
         ("jax.extend", "jax.interpreters", "jax.experimental", "jax._src"), frozenset({"backend"})
     ),
 }
-ONE_EXCEPTION = "ac_jax.pictures.studies"  # Study.plot imports it when it is called
+# Each `plot` method imports one of these when it is called.
+ON_USE = {f"ac_jax.pictures.{name}" for name in ("studies", "searches", "comparisons")}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "ac_jax").rglob("*.py")
@@ -53,7 +54,7 @@ def imports(path):
 def test_each_layer_imports_only_from_those_above_it(layer):
     allowed = LOOSE | set(LAYERS[: LAYERS.index(layer) + 1])
     names = {name for path in (ROOT / "ac_jax" / layer).rglob("*.py") for name in imports(path)}
-    assert {name.split(".")[1] for name in names - {ONE_EXCEPTION} if name.startswith("ac_jax.")} <= allowed
+    assert {name.split(".")[1] for name in names - ON_USE if name.startswith("ac_jax.")} <= allowed
     assert layer == "cli" or "ac_jax" not in names
     for library, homes in CONFINED.items():
         assert layer in homes or not any(name.startswith(library) for name in names), library

@@ -170,9 +170,9 @@ def test_nothing_wraps_past_two_to_the_31_steps():
 
 
 def test_sums_keep_growing_past_float32_s_precision():
-    window = jnp.zeros((2, 18)).at[0].set(2.0**25)
+    window = jnp.zeros((2, 19)).at[0].set(2.0**25)
     window = jax.lax.fori_loop(
-        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10, [1.0] * 8)), window
+        0, 1001, lambda _, w: metrics.accumulate(w, metrics.Totals(*[1.0] * 10, [1.0] * 9)), window
     )
     assert metrics.summarize(np.asarray(window)[None], ac.Config("CartPole-v1"))["steps"][0] == 2**25 + 1001
 

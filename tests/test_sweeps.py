@@ -74,7 +74,7 @@ def test_runs_that_take_turns_end_as_they_would_alone(
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
 def test_batches_hold_every_run_once_and_waste_less_than_one_device_s(count, most_per_device, devices):
     runs = np.argwhere(np.ones((1, count)))
-    with mock.patch("jax.device_count", lambda: devices):
+    with mock.patch("ac_jax.backend.hardware.devices", lambda: (None,) * devices):
         cut = list(
             stacks.cut({0: BASE.plan()}, runs, most_per_device, BASE.plan().work.kernels, take_turns=True)
         )

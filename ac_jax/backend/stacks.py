@@ -67,13 +67,16 @@ def cut(
     most: int,
     kernels: Callable[[int], Kernels],
     take_turns: bool = False,
+    suiting: Sequence[int] = (),
 ) -> Iterator[Stack]:
     """Runs whose settings differ only in their arrays, in stacks that put up to `most` on each device.
 
-    To `take_turns`, runs too few to reach every device join the stack before them.
+    To `take_turns`, runs too few to reach every device join the stack before them. Calls that are
+    `suiting` the same numbers of runs get stacks of one size, so they round alike and compile once.
     """
-    devices = len(hardware.devices())
-    per_device = math.ceil(len(runs) / (math.ceil(len(runs) / (most * devices)) * devices))
+    # Padding costs a CPU its full time, and an accelerator next to none.
+    devices, count = len(hardware.devices()), (min if hardware.on_cpu() else max)(suiting or [len(runs)])
+    per_device = math.ceil(count / (math.ceil(count / (most * devices)) * devices))
     size, numbers = devices * per_device, np.array(list(settings))
     columns = [np.stack(column) for column in zip(*map(jax.tree.leaves, settings.values()), strict=True)]
     columns = [column.astype(jax.dtypes.canonicalize_dtype(column.dtype)) for column in columns]
@@ -108,7 +111,7 @@ def spread_under_vmap(function: Callable, devices: int) -> Callable:
     return wrapped if devices > 1 else function
 
 
-def rows_of(tree: Any, rows: slice | int) -> Any:
+def rows_of(tree: Any, rows: slice | int | np.ndarray) -> Any:
     """These rows of every array."""
     return jax.tree.map(lambda array: array[rows], tree)
 

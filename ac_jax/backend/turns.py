@@ -30,17 +30,26 @@ def finished(stack: Stack, begin: Callable, advance: Callable, end: int, kept: C
     """
     devices, groups = len(hardware.devices()), len(stack.padded) // stack.per_device
     if groups == devices:
-        return stack.fetch(kept(advance(stack, begin(stack), np.full(devices, 0), np.full(devices, end))))
+        return stack.fetch(kept(advance(stack, begin(stack), on_each_device(0), on_each_device(end))))
     held, bounds = devices * stack.per_device, np.arange(devices + 1) * end // devices
     fronts = [stack.only((turn * held + np.arange(held)) % len(stack.padded)) for turn in range(groups)]
-    queue = rows_of(_joined(*(front.fetch(begin(front)) for front in fronts[:2])), slice(len(stack.padded)))
+    queue = rows_of(joined(*(front.fetch(begin(front)) for front in fronts[:2])), slice(len(stack.padded)))
     # Each group has as many turns as there are devices, which leaves the queue in its first order.
     for turn, front in enumerate(fronts):
         had = (turn * devices + np.arange(devices)) // groups  # each group's turns so far
-        states = jax.tree.map(functools.partial(distributed, True), rows_of(queue, slice(held)))
-        states = advance(front, states, bounds[had], bounds[had + 1])
-        queue = _joined(rows_of(queue, slice(held, None)), front.fetch(states))
+        states = advance(front, placed(rows_of(queue, slice(held))), bounds[had], bounds[had + 1])
+        queue = joined(rows_of(queue, slice(held, None)), front.fetch(states))
     return rows_of(kept(queue), slice(len(stack.runs)))
+
+
+def placed(states: Any) -> Any:
+    """States from the host, as `Stack.map` would have left them."""
+    return jax.tree.map(functools.partial(distributed, True), states)
+
+
+def on_each_device(value: int) -> np.ndarray:
+    """The same entry for all."""
+    return np.full(len(hardware.devices()), value)
 
 
 def own_entry(per_device: Array) -> Array:
@@ -48,8 +57,8 @@ def own_entry(per_device: Array) -> Array:
     return per_device[jax.lax.axis_index(AXIS)]
 
 
-def _joined(*trees: Any) -> Any:
-    """Typed keys stay JAX's arrays even on the host."""
+def joined(*trees: Any) -> Any:
+    """One stack of states from several. Typed keys stay JAX's arrays even on the host."""
     return jax.tree.map(
         lambda *arrays: (jnp if isinstance(arrays[0], Array) else np).concatenate(arrays), *trees
     )

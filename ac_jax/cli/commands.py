@@ -1,19 +1,17 @@
 """What each command does."""
 
-import io
-import json
 import math
 import statistics
 import time
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 import ac_jax as ac
-from ac_jax.cli.configuring import config_from, environment, grid_from, key_from, stored_task
+from ac_jax.cli.configuring import config_from, environment, key_from, stored_task
+from ac_jax.cli.output import check_picture_name, say, write_figure
 from ac_jax.errors import ConfigError, folded
 from ac_jax.settings import Count, validated
 from ac_jax.storage import files
@@ -44,52 +42,14 @@ def train(options: Namespace) -> None:
     trained = f"trained {steps:,} steps with num_envs={config.num_envs}: {speed}"
     facts, text = _evaluation(config, result.agent, key, options.episodes, greedy=False)
     facts |= {"steps": steps, "steps_per_second": rate, "diagnosis": result.diagnose()}
-    _say(options, facts, "\n".join([trained, text, *facts["diagnosis"]]))
+    say(options, facts, "\n".join([trained, text, *facts["diagnosis"]]))
 
 
 def evaluate(options: Namespace) -> None:
     """Score a saved agent."""
     config = stored_task(options.directory, options.env)
     agent = ac.load_agent(options.directory, env=config.env)
-    _say(options, *_evaluation(config, agent, key_from(options.seed), options.episodes, options.greedy))
-
-
-def sweep(options: Namespace) -> None:
-    """Train a grid, and print its summary."""
-    config, fresh_seeds = config_from(options), validated("rescore", Count | None, options.rescore)
-    grid = grid_from(options)
-    if options.plot:
-        _check_picture_name(options.plot)
-    for output in filter(None, (options.csv, options.plot)):
-        files.require_writable(output)
-    if fresh_seeds and grid.keys() & {"env", "time_limit"}:
-        raise ConfigError("--rescore needs one winner, and returns of different tasks do not compare")
-    chosen = {name: getattr(options, name) for name in ("seeds", "samples", "directory", "score", "last")}
-    study = ac.sweep(
-        config, key_from(options.seed), grid=grid, progress=False if options.json else None, **chosen
-    )
-    summary = study.summary()
-    facts: dict[str, Any] = {
-        "summary": [row._asdict() for row in summary],
-        "notes": summary.notes,
-        "best": None,
-    }
-    text = repr(summary)
-    try:
-        if options.csv:
-            study.to_csv(options.csv)
-        if options.plot:
-            _write_figure(options.plot, study.plot())
-        if sum(row.rank == 1 for row in summary) == 1:  # each task has its own winner
-            facts["best"] = to_table(explicit(study.best()))
-        if fresh_seeds:
-            fresh = study.rescore_best(fresh_seeds)
-            facts["rescored"] = fresh._asdict()
-            text += "\nthe best setting on {} fresh seeds: {:.4g} ({:.4g} to {:.4g})".format(
-                fresh_seeds, *fresh
-            )
-    finally:  # whatever fails now, the training is not lost
-        _say(options, facts, text)
+    say(options, *_evaluation(config, agent, key_from(options.seed), options.episodes, options.greedy))
 
 
 def bench(options: Namespace) -> None:
@@ -109,7 +69,7 @@ def bench(options: Namespace) -> None:
         "compile_seconds": extra,
     }
     text = f"{steps / median:,.0f} steps per second on {devices} ({steps:,} steps in {median:.3g} s)"
-    _say(options, {**facts, "devices": devices}, f"{text}\nthe first call took {extra:.1f} s longer")
+    say(options, {**facts, "devices": devices}, f"{text}\nthe first call took {extra:.1f} s longer")
 
 
 def plot(options: Namespace) -> None:
@@ -120,36 +80,36 @@ def plot(options: Namespace) -> None:
     is_sweep, kind = (directory / MANIFEST).exists(), options.kind
     output = options.output or str(directory / f"{kind or 'plot'}.{'gif' if kind == 'episode' else 'png'}")
     if kind != "episode":
-        _check_picture_name(output)
+        check_picture_name(output)
     if is_sweep:
-        _write_figure(output, ac.load_study(directory, env=env).plot(kind, metric=options.metric))
+        write_figure(output, ac.load_study(directory, env=env).plot(kind, metric=options.metric))
     elif kind == "episode":
         result = ac.load(directory, env=env)
         ac.pictures.episode_gif(output, result.config, result.agent, key_from(options.seed))
     elif kind == "maps":
         result = ac.load(directory, env=env)
-        _write_figure(output, ac.pictures.maps(result.config, result.agent))
+        write_figure(output, ac.pictures.maps(result.config, result.agent))
     elif kind == "diagnostics":
-        _write_figure(output, ac.pictures.diagnostics(ac.load(directory, env=env)))
+        write_figure(output, ac.pictures.diagnostics(ac.load(directory, env=env)))
     elif kind in (None, "curves"):
-        _write_figure(output, ac.pictures.learning_curve(ac.load(directory, env=env), options.metric))
+        write_figure(output, ac.pictures.learning_curve(ac.load(directory, env=env), options.metric))
     else:
         raise ConfigError(f"--kind {kind} needs a sweep, and {directory} holds none")
-    _say(options, {"output": output}, f"wrote {output}")
+    say(options, {"output": output}, f"wrote {output}")
 
 
 def presets(options: Namespace) -> None:
     """List the presets, or print one."""
     if options.name:
         config = ac.preset(options.env, options.name)
-        return _say(options, to_table(explicit(config)), as_toml(config).rstrip())
+        return say(options, to_table(explicit(config)), as_toml(config).rstrip())
     names: dict[str, list[str]] = {}
     for env, name in ac.presets():
         if options.env is None or folded(env) == folded(options.env):
             names.setdefault(env, []).append(name)
     if not names:
         ac.preset(options.env)  # raises, naming the presets that there are
-    return _say(options, names, "\n".join(f"{env:26}{', '.join(known)}" for env, known in names.items()))
+    return say(options, names, "\n".join(f"{env:26}{', '.join(known)}" for env, known in names.items()))
 
 
 def _evaluation(config: Any, agent: Any, key: Any, episodes: int, greedy: bool) -> tuple[dict[str, Any], str]:
@@ -169,19 +129,3 @@ def _evaluation(config: Any, agent: Any, key: Any, episodes: int, greedy: bool) 
         facts,
         f"evaluated {what}: {mean:.4g} ± {error:.2g} (mean and standard error of {episodes} episodes)",
     )
-
-
-def _check_picture_name(path: str) -> None:
-    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ConfigError(f"{path}: a figure's name ends in .png, .pdf or .svg")
-
-
-def _write_figure(path: str, figure: Any) -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=Path(path).suffix[1:].lower(), dpi=200)
-    files.write(path, content.getvalue())
-
-
-def _say(options: Namespace, facts: dict[str, Any], text: str) -> None:
-    # JSON has no NaN or infinity, so those become null.
-    print(json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None)) if options.json else text)

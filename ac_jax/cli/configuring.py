@@ -1,9 +1,11 @@
 """From the command line's options to a config and a grid."""
 
 import argparse
+import functools
 import pkgutil
 import sys
 import tomllib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from ac_jax.cli.parser import field_name, value_of
 from ac_jax.envs.adapters import canonical_id
 from ac_jax.envs.ranges import LogUniform, Uniform
-from ac_jax.errors import ConfigError, folded, spelled
+from ac_jax.errors import ConfigError, chosen, folded, spelled
 from ac_jax.storage import checkpoints, format_2
 from ac_jax.storage.config_files import read_table
 from ac_jax.storage.plain import Table, merged
@@ -92,6 +94,8 @@ def grid_from(options: argparse.Namespace) -> dict[str, Any]:
         (options.grid, None),
         (options.uniform, Uniform),
         (options.log_uniform, LogUniform),
+        (options.integer, functools.partial(Uniform, integer=True)),
+        (options.log_integer, functools.partial(LogUniform, integer=True)),
     ):
         for entry in entries:
             path, _, text = entry.partition("=")
@@ -102,3 +106,31 @@ def grid_from(options: argparse.Namespace) -> dict[str, Any]:
                 raise ConfigError(f"{entry!r} is not a range: write FIELD=LOW,HIGH")
             grid[field_name(path)] = kind(*values) if kind else values
     return grid
+
+
+def methods_from(texts: list[str]) -> dict[str, Any]:
+    """For `compare`: each algorithm, preset or file, under a name."""
+    methods: dict[str, Any] = {}
+    for text in texts:
+        if text.lower().endswith(".toml"):
+            name, table = Path(text).stem, read_table(text)
+            method: Any = functools.partial(_on_task, table)
+        elif text.lower().startswith("preset:"):
+            name, method = text, text.partition(":")[2]
+        else:
+            name = chosen("algorithm", text, KINDS["algorithm"])
+            method = KINDS["algorithm"][name]()
+        if name in methods:
+            raise ConfigError(f"two methods are named {name}")
+        methods[name] = method
+    return methods
+
+
+def _on_task(table: Table, env: Any) -> Config:
+    return from_table(table, env=env)
+
+
+def references_from(entries: list[str], envs: dict[str, Any]) -> dict[Any, Any]:
+    """For `compare`, given the environments by what was typed for them."""
+    pairs = (entry.rpartition("=") for entry in entries)
+    return {envs[chosen("environment", name, envs)]: value_of(text) for name, _, text in pairs}

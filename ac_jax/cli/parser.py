@@ -57,7 +57,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
                 "--preset", help="the preset to start from, or none (default: the algorithm's, if any)"
             )
             sub.add_argument("--config", metavar="FILE", help="a TOML file of fields; flags win over it")
-        if configurable or name in ("evaluate", "plot"):
+        if configurable or name in ("evaluate", "plot", "compare"):
             sub.add_argument("--seed", type=int, default=0, help="default: 0")
         return sub.add_argument
 
@@ -74,29 +74,47 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--episodes", type=int, default=128, help="for the final evaluation (default: 128)")
 
     add = command("sweep", "train a grid of settings on several seeds, and rank them", configurable=True)
-    add("--grid", action="append", default=[], metavar="FIELD=A,B,C", help="values to try; may be repeated")
-    add("--uniform", action="append", default=[], metavar="FIELD=LOW,HIGH", help="a range for random search")
-    add(
-        "--log-uniform",
-        action="append",
-        default=[],
-        metavar="FIELD=LOW,HIGH",
-        help="the same, on a log scale",
-    )
+    _add_ranges(add)
     add("--samples", type=int, metavar="N", help="draws from the ranges")
     add("--seeds", type=int, default=16, metavar="N", help="runs of each setting (default: 16)")
-    add(
-        "--score",
-        type=str.lower,
-        choices=["evaluate", "reward"],
-        default="evaluate",
-        help="what ranks runs (default: evaluate)",
-    )
-    add("--last", type=value_of, metavar="STEPS", help="with --score reward, count only the last steps")
     add("--rescore", type=int, metavar="SEEDS", help="score the winner again on fresh seeds")
-    add("--directory", metavar="DIR", help="keep finished runs here, and go on from them")
-    add("--csv", metavar="FILE", help="write each run's score")
-    add("--plot", metavar="FILE", help="write a figure")
+    _add_outputs(add)
+
+    add = command("search", "find good settings within a budget of steps", configurable=True)
+    _add_ranges(add)
+    add("--budget", type=value_of, required=True, metavar="STEPS", help="environment steps in all")
+    add(
+        "--method",
+        type=str.lower,
+        choices=["halving", "random", "population"],
+        default="halving",
+        help="default: halving",
+    )
+    add("--rescore", type=int, default=16, metavar="SEEDS", help="fresh seeds for the winner (default: 16)")
+    add("--save", metavar="FILE", help="write the winner as a TOML config")
+    _add_outputs(add)
+
+    add = command("compare", "compare methods over several tasks")
+    add("envs", nargs="+", metavar="ENV", help=_ENV)
+    add("--method", action="append", required=True, help="an algorithm, preset:NAME or FILE.toml; repeat it")
+    add(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="ENV=LOW,HIGH",
+        help="the returns that count as 0 and 1",
+    )
+    add("--seeds", type=int, default=10, metavar="N", help="runs of each method on each task (default: 10)")
+    add("--total-steps", type=value_of, metavar="STEPS", help="of every run (default: each config's own)")
+    add("--episodes", type=int, default=128, help="for each evaluation (default: 128)")
+    add(
+        "--kind",
+        type=str.lower,
+        choices=["intervals", "profiles", "curves"],
+        default="intervals",
+        help="of the figure (default: intervals)",
+    )
+    _add_outputs(add)
 
     add = command("bench", "time a config on this machine", configurable=True)
     add("--seeds", type=int, default=1, metavar="N", help="time a sweep of this many runs")
@@ -129,6 +147,26 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     sub = commands.choices.get(words[0]) if words else None
     rest, fields = _take_fields(sub, words) if sub and sub.epilog else (words, {})
     return parser.parse_args(rest, argparse.Namespace(fields=fields))
+
+
+def _add_ranges(add: Any) -> None:
+    for flag, metavar, summary in (
+        ("--grid", "A,B,C", "values to try; this and the ranges may be repeated"),
+        ("--uniform", "LOW,HIGH", "a range to draw from"),
+        ("--log-uniform", "LOW,HIGH", "the same, on a log scale"),
+        ("--integer", "LOW,HIGH", "a range of whole numbers"),
+        ("--log-integer", "LOW,HIGH", "the same, on a log scale"),
+    ):
+        add(flag, action="append", default=[], metavar=f"FIELD={metavar}", help=summary)
+    scores = {"choices": ["evaluate", "reward"], "default": "evaluate"}
+    add("--score", type=str.lower, **scores, help="what ranks runs (default: evaluate)")
+    add("--last", type=value_of, metavar="STEPS", help="with --score reward, count only the last steps")
+
+
+def _add_outputs(add: Any) -> None:
+    add("--directory", metavar="DIR", help="keep finished runs here, and go on from them")
+    add("--csv", metavar="FILE", help="write each run's score")
+    add("--plot", metavar="FILE", help="write a figure")
 
 
 def _take_fields(parser: argparse.ArgumentParser, words: list[str]) -> tuple[list[str], dict[str, Any]]:

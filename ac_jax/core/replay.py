@@ -1,4 +1,4 @@
-"""A replay buffer: one environment's latest steps, in a ring. Its state is the ring and how many were added."""
+"""A replay buffer: one environment's latest steps, in a ring. Its state is that, and a count of steps."""
 
 from typing import Any
 

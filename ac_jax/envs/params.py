@@ -81,6 +81,8 @@ def _declared(params: Any, name: str) -> Any:
 
 def _like(old: Any, new: Any, path: str) -> Any:
     if isinstance(new, Uniform):
+        if new.integer:
+            raise ConfigError(f"{path}: only floats can be drawn for each episode, so drop integer=True")
         if not isinstance(old, Uniform) and (np.ndim(old) or np.asarray(old).dtype.kind != "f"):
             raise ConfigError(f"{path} is {old!r:.40}, and only a float can be drawn for each episode")
         return new

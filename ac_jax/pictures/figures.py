@@ -11,6 +11,7 @@ from ac_jax.errors import chosen
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+BAND_REDRAWS = 500
 _METRIC_NAMES = {"reward": "reward per step", "td_error": "TD error (root mean square)"}
 
 
@@ -30,6 +31,14 @@ def new_figure(
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_prop_cycle(color=COLOURS)
     return figure, list(grid.flat)
+
+
+def draw_band(axes: Any, places: np.ndarray, estimates: Sequence[Any], name: str) -> None:
+    """A line through some estimates, with their intervals shaded."""
+    band = np.reshape(estimates, (-1, 3))
+    middle, low, high = np.where(np.isfinite(band), band, np.nan).T
+    (line,) = axes.plot(places, middle, label=name, linewidth=1.5)
+    axes.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
 def literal(text: str) -> str:

@@ -21,7 +21,7 @@ _MOST_CURVE_POINTS = 200
 
 def plot(study: Any, kind: str | None, metric: str | None, how: Score) -> Any:
     """See `Study.plot`."""
-    values = {path: _distinct(study.settings, path) for path in study.settings[0]}
+    values = {path: distinct_values(study.settings, path) for path in study.settings[0]}
     swept = {path: distinct for path, distinct in values.items() if len(distinct) > 1}
     full_grid = np.prod([len(distinct) for distinct in swept.values()]) == len(study.settings)
     kind = kind or (
@@ -63,10 +63,8 @@ def draw_curve(axes: Any, steps: np.ndarray, values: np.ndarray, diverged: np.nd
     shown = np.flatnonzero(np.isnan(values).mean(axis=0) <= 0.5)
     shown = shown[:: 1 + len(shown) // (_MOST_CURVE_POINTS + 1)]
     columns = (values[:, index] for index in shown)
-    band = np.reshape([statistics.estimate(x[~np.isnan(x)], redraws=500) for x in columns], (-1, 3))
-    middle, low, high = np.where(np.isfinite(band), band, np.nan).T
-    (line,) = axes.plot(steps.mean(axis=0)[shown], middle, label=name, linewidth=1.5)
-    axes.fill_between(line.get_xdata(), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    band = [statistics.estimate(x[~np.isnan(x)], figures.BAND_REDRAWS) for x in columns]
+    figures.draw_band(axes, steps.mean(axis=0)[shown], band, name)
 
 
 def _curves(study: Any, rows: list[Row], swept: list[str], metric: str) -> Any:
@@ -77,7 +75,7 @@ def _curves(study: Any, rows: list[Row], swept: list[str], metric: str) -> Any:
         draw_curve(axes, steps, values, study.diverged[index], names[index])
     figures.label_curve_axes(axes, metric)
     if swept:
-        title = ", ".join(_field(path, swept) for path in swept) + (
+        title = ", ".join(short_name(path, swept) for path in swept) + (
             "\n(the best 8)" if len(rows) > len(figures.COLOURS) else ""
         )
         figure.legend(
@@ -92,7 +90,7 @@ def _sensitivity(rows: list[Row], swept: dict[str, list], full_grid: bool, how: 
     figure, panels = figures.new_figure(len(paths), size=(5.6 if len(paths) == 1 else 3.6, 3.6))
     for axes, path in zip(panels, paths, strict=True):
         others = [other for other in swept if other != path] if full_grid else []
-        positions = _lay_out_axis(axes, swept[path])
+        positions = lay_out_axis(axes, swept[path])
         numeric = all(map(_is_number, swept[path]))
         names = _names(rows, others)
         for name in dict.fromkeys(names):
@@ -114,11 +112,11 @@ def _sensitivity(rows: list[Row], swept: dict[str, list], full_grid: bool, how: 
                 transform=axes.get_xaxis_transform(),
                 clip_on=False,
             )
-        axes.set(xlabel=_field(path, swept), ylabel=str(how) if axes is panels[0] else None)
+        axes.set(xlabel=short_name(path, swept), ylabel=str(how) if axes is panels[0] else None)
         axes.grid(alpha=0.25)
         if others:
             axes.legend(
-                title=", ".join(_field(other, swept) for other in others),
+                title=", ".join(short_name(other, swept) for other in others),
                 frameon=False,
                 fontsize="small",
                 title_fontsize="small",
@@ -126,7 +124,7 @@ def _sensitivity(rows: list[Row], swept: dict[str, list], full_grid: bool, how: 
     return figure
 
 
-def _lay_out_axis(axes: Any, values: list) -> list[float]:
+def lay_out_axis(axes: Any, values: list) -> list[float]:
     """Numbers that span a factor of 8 go on a log axis, and anything else in order."""
     numeric = all(map(_is_number, values))
     positions = values if numeric else list(range(len(values)))
@@ -158,12 +156,13 @@ def _heatmap(rows: list[Row], swept: dict[str, list], how: Score) -> Any:
         axes.text(x, y, text, ha="center", va="center", color=colour, fontsize="small", fontweight=weight)
     axes.set_xticks(range(len(across_values)), _labels(across_values))
     axes.set_yticks(range(len(down_values)), _labels(down_values))
-    axes.set(xlabel=_field(across, swept), ylabel=_field(down, swept))
+    axes.set(xlabel=short_name(across, swept), ylabel=short_name(down, swept))
     figure.colorbar(image, label=str(how))
     return figure
 
 
-def _distinct(settings: list[Setting], path: str) -> list[Any]:
+def distinct_values(settings: list[Setting], path: str) -> list[Any]:
+    """Of one field, in the order of their first use."""
     return list({repr(setting[path]): setting[path] for setting in settings}.values())
 
 
@@ -180,7 +179,7 @@ def _names(rows: list[Row], paths: list[str]) -> list[str]:
     return [", ".join(column[index] for column in columns) for index in range(len(rows))]
 
 
-def _field(path: str, among: Iterable[str]) -> str:
+def short_name(path: str, among: Iterable[str]) -> str:
     """The last part of a dotted name, unless another swept field ends alike."""
     name = path.rpartition(".")[2]
     shared = sum(other.rpartition(".")[2] == name for other in among) > 1

@@ -1,7 +1,7 @@
 """Many runs side by side, each from its first step to its last."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,8 +15,10 @@ from ac_jax.training import loop
 from ac_jax.training.plan import Plan
 
 
-def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-    """Batch after batch of runs, with each one's agent, its history and whether it diverged.
+def trained(
+    plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray, suiting: Sequence[int]
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Batch after batch of runs, with what is `kept` of each. The batches suit these numbers of runs.
 
     A run is a row of two numbers, which pick its plan and its key. The plans differ only in floats.
     """
@@ -24,10 +26,36 @@ def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Itera
     if plan.environment.on_host:
         yield from ((run[None], _alone(plans[run[0]], keys[run[1]])) for run in runs)
         return
-    slicer = Slicer(plan, most_updates=plan.work.iterations_per_call(), agreed=stacks.agreed)
+    begin, advance, work = functools.partial(_begun, keys), _advancing(plan), plan.work
+    for stack in stacks.cut(plans, runs, work.runs_per_device(), work.kernels, True, suiting):
+        yield stack.runs, turns.finished(stack, begin, advance, int(plan.deadlines[-1]), kept)
 
-    def begin(stack: stacks.Stack) -> loop.State:
-        return stack.map(loop.initial_state, keys[stack.padded[:, 1]], runs_once=True)
+
+def continued(
+    plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray, states: Any, start: int, stop: int
+) -> loop.State:
+    """Each run's whole state after the clock has gone from `start` to `stop`. At 0 there are no `states`."""
+    plan, ends, done = plans[runs[0, 0]], [], 0
+    advance, clocks = _advancing(plan), (turns.on_each_device(start), turns.on_each_device(stop))
+    for stack in stacks.cut(plans, runs, plan.work.runs_per_device(), plan.work.kernels):
+        rows = done + np.arange(len(stack.padded)) % len(stack.runs)
+        own = _begun(keys, stack) if states is None else turns.placed(stacks.rows_of(states, rows))
+        ends.append(stack.fetch(advance(stack, own, *clocks)))
+        done += len(stack.runs)
+    return turns.joined(*ends)
+
+
+def kept(state: loop.State) -> Any:
+    """A run's agent, its history and the cause of its fault, or 0."""
+    return state.learner.agent, state.history, state.fault.cause
+
+
+def _begun(keys: np.ndarray, stack: stacks.Stack) -> loop.State:
+    return stack.map(loop.initial_state, keys[stack.padded[:, 1]], runs_once=True)
+
+
+def _advancing(plan: Plan) -> Callable:
+    slicer = Slicer(plan, most_updates=plan.work.iterations_per_call(), agreed=stacks.agreed)
 
     def advance(stack: stacks.Stack, state: loop.State, starts: np.ndarray, stops: np.ndarray) -> loop.State:
         one_slice = functools.partial(stack.map, _slice, donated=loop.given_up(plan))
@@ -35,12 +63,7 @@ def trained(plans: dict[int, Plan], runs: np.ndarray, keys: np.ndarray) -> Itera
             state = later
         return state
 
-    def kept(state: loop.State) -> Any:
-        return state.learner.agent, state.history, state.fault.cause
-
-    for stack in stacks.cut(plans, runs, plan.work.runs_per_device(), plan.work.kernels, take_turns=True):
-        agent, history, cause = turns.finished(stack, begin, advance, int(plan.deadlines[-1]), kept)
-        yield stack.runs, (agent, history, cause != 0)
+    return advance
 
 
 def _alone(plan: Plan, key: np.ndarray) -> Any:
@@ -53,9 +76,7 @@ def _alone(plan: Plan, key: np.ndarray) -> Any:
         ):
             if (state := later).fault.cause:
                 break
-    return jax.tree.map(
-        lambda x: np.asarray(x)[None], (state.learner.agent, state.history, state.fault.cause != 0)
-    )
+    return jax.tree.map(lambda x: np.asarray(x)[None], kept(state))
 
 
 def _slice(plan: Plan, state: loop.State, starts: Array, stops: Array) -> loop.State:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from ac_jax.errors import StorageError
 Arrays = dict[str, np.ndarray]
 # Rearranges a tree into dicts whose keys are the stored names, so that those outlive the classes.
 Naming = Callable[[Any], Any]
+DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # what reading a damaged file raises
 
 
 def named(tree: Any) -> Arrays:

@@ -21,13 +21,19 @@ def _tables() -> dict[str, Table]:
     return tables
 
 
+@functools.cache
+def references() -> Table:
+    """For each task with a preset, the returns that a comparison counts as 0 and as 1."""
+    return read_table(Path(__file__).with_name("references.toml"))
+
+
 def presets() -> list[tuple[str, str]]:
     """Every (environment, name) pair that `preset` knows."""
     return sorted((env, name) for env, table in _tables().items() for name in table)
 
 
 def preset(env: str, name: str = "actor_critic") -> Config:
-    """A tuned config. The names are actor_critic, reinforce, a2c, ppo, stream and quick."""
+    """A tuned config. The names are actor_critic, reinforce, a2c, ppo, sac, stream and quick."""
     return from_table(preset_table(env, name))
 
 

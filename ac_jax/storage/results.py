@@ -63,14 +63,17 @@ def restored(config: Config, checkpoint: Checkpoint) -> Result:
     elif not blank.fits(*(agents.space_from(described[role]) for role in ("observations", "actions"))):
         raise arrays.Misfit("the env has other observation or action spaces than the agent was trained on")
     try:
-        state = arrays.rebuilt(
-            template, lambda state: _naming(state) | {"agent": agents.naming(state.learner.agent)}, stored
-        )
+        state = arrays.rebuilt(template, naming, stored)
     except arrays.Misfit as error:
         raise arrays.Misfit(
             f"{error.args[0]}. Is this the same env, model and optimizer? load_agent opens the agent alone"
         ) from None
     return Result(config, checkpoint.metrics, jax.device_put(state))
+
+
+def naming(state: State) -> dict[str, Any]:
+    """The stored names of a whole state."""
+    return _naming(state) | {"agent": agents.naming(state.learner.agent)}
 
 
 def _naming(state: State) -> dict[str, Any]:

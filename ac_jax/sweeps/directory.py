@@ -1,13 +1,15 @@
 """A sweep on disk: one manifest, and one file for each finished batch."""
 
+import contextlib
 import dataclasses
 import itertools
+import json
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from ac_jax.errors import notice
@@ -91,9 +93,29 @@ def read_batches(directory: Path, set_aside: bool) -> Iterator[tuple[np.ndarray,
             stored = arrays.from_npz(path.read_bytes())
             stored = format_1.sweep_batch(stored) if "history" in stored else stored
             runs, stored["totals"] = stored.pop(_RUNS), format_2.widened(stored["totals"])
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except arrays.DAMAGE:
             notice(f"{path} is damaged, so its runs count as unfinished")
             if set_aside:
                 files.set_aside(path)
         else:
             yield runs, stored
+
+
+@contextlib.contextmanager
+def claimed(directory: files.PathLike | None, purpose: str, origin: dict[str, Any]) -> Iterator[Path | None]:
+    """The directory of a search or a comparison, locked, if it is new or began with the same `origin`."""
+    if directory is None:
+        yield None
+        return
+    path, origin = files.located(directory), json.loads(json.dumps(origin))
+    if jax.process_index() > 0:
+        yield path
+        return
+    with files.exclusive(path):
+        files.claim(
+            path / f"{purpose}.json",
+            purpose,
+            lambda: {"origin": origin},
+            lambda manifest: first_difference(manifest["origin"], origin),
+        )
+        yield path

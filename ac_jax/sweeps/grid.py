@@ -19,10 +19,9 @@ Setting = dict[str, Any]
 
 def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, key_data: np.ndarray) -> list[Setting]:
     """The product of the lists, times `samples` joint draws from the ranges, which vary fastest."""
-    if not isinstance(grid, Mapping) or not all(isinstance(path, str) for path in grid):
-        raise ConfigError(f"grid must be a dict from field names to lists of values, not {grid!r}")
+    grid = checked(grid, "grid")
     ranges = {path: values for path, values in grid.items() if isinstance(values, Uniform)}
-    lists = {path: _listed(path, values) for path, values in grid.items() if path not in ranges}
+    lists = {path: values for path, values in grid.items() if path not in ranges}
     if bool(ranges) != (samples is not None):
         raise ConfigError("random search needs both samples= and a Uniform or LogUniform range in the grid")
     count = math.prod(map(len, lists.values())) * (samples or 1)
@@ -38,17 +37,27 @@ def expand(grid: Mapping[str, Any], samples: int | None, seeds: int, key_data: n
     return [{path: setting[path] for path in grid} for setting in chosen]
 
 
+def checked(grid: Any, name: str) -> dict[str, Any]:
+    """A range or a list for each field."""
+    if not isinstance(grid, Mapping) or not all(isinstance(path, str) for path in grid):
+        raise ConfigError(f"{name} must be a dict from field names to lists of values, not {grid!r}")
+    return {
+        path: values if isinstance(values, Uniform) else _listed(f"{name}[{path!r}]", values)
+        for path, values in grid.items()
+    }
+
+
 def configured(config: Config, setting: Setting) -> Config:
     """The config with one setting's values."""
     return from_table(setting, base=config)
 
 
-def _listed(path: str, values: Any) -> list[Any]:
+def _listed(entry: str, values: Any) -> list[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-        raise ConfigError(f"grid[{path!r}] must be a list of values, not {values!r}")
+        raise ConfigError(f"{entry} must be a list of values, not {values!r}")
     listed = [value.item() if getattr(value, "shape", None) == () else value for value in values]
     if not listed:
-        raise ConfigError(f"grid[{path!r}] is empty")
+        raise ConfigError(f"{entry} is empty")
     return [tuple(value) if isinstance(value, list) else value for value in listed]

@@ -14,6 +14,14 @@ def labelled(settings: Sequence[Setting]) -> list[dict[str, str]]:
     return [{path: column[index] for path, column in columns.items()} for index in range(len(settings))]
 
 
+def as_cells(settings: Sequence[Setting]) -> list[list[Any]]:
+    """Each setting's values for a CSV file: numbers as they are, and labels for the rest."""
+    return [
+        [value if isinstance(value, float | int) else names[path] for path, value in setting.items()]
+        for setting, names in zip(settings, labelled(settings), strict=True)
+    ]
+
+
 def labels(values: Sequence[Any]) -> list[str]:
     """With as many digits as tell the values apart. Objects that still look alike are numbered."""
     distinct = {repr(value): value for value in values}

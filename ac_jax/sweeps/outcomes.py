@@ -20,7 +20,7 @@ from ac_jax.training.config import Config
 from ac_jax.training.plan import Plan
 
 MOST_RESULT_BYTES = 8 * 2**30
-FOR_RUNS, FOR_FRESH_RUNS = 3, 4
+FOR_RUNS, FOR_FRESH_RUNS, FOR_PARTS = 3, 4, 5
 
 
 class Outcome(NamedTuple):
@@ -36,9 +36,14 @@ class Outcome(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _derived_keys(key_data: Any, count: int, purpose: int) -> Array:
+def derived_keys(key_data: Any, count: int, purpose: int) -> Array:
     """Raw keys. The nth depends on nothing but the sweep's key, the purpose and n."""
     return jax.random.key_data(jax.random.split(fast_key(key_data, purpose), count))
+
+
+def key_for_part(key_data: np.ndarray, number: int) -> np.ndarray:
+    """For one of the sweeps that a search or a comparison is made of."""
+    return np.random.SeedSequence([*key_data.tolist(), FOR_PARTS, number]).generate_state(2)
 
 
 class Outcomes:
@@ -63,7 +68,7 @@ class Outcomes:
                 f"the limit is {MOST_RESULT_BYTES / 2**30:.0f} GiB"
             )
         memory.require(size, memory.host_bytes(), "sweep fewer settings or seeds, or lower log_points")
-        self.keys = np.asarray(_derived_keys(key_data, seeds, purpose))
+        self.keys = np.asarray(derived_keys(key_data, seeds, purpose))
         self.of_setting: list[Outcome] = [
             jax.tree.map(lambda x: np.zeros((seeds, *x.shape), x.dtype), self._templates[setting])
             for setting in range(len(configs))
@@ -80,12 +85,19 @@ class Outcomes:
                 target[runs[rows, 1]] = leaf[rows]
         self.finished[tuple(runs.T)] = True
 
-    def train_the_rest(self) -> Iterator[tuple[np.ndarray, arrays.Arrays]]:
-        """Train the unfinished runs, yielding each batch's runs and arrays once they are added."""
+    def add_ends(self, runs: np.ndarray, agent: Agent, history: Any, cause: Any) -> arrays.Arrays:
+        """`add` for what the runner has kept of the runs. Gives the arrays."""
+        self.add(runs, stored := arrays.named(Outcome(agent, history, cause != 0).naming()))
+        return stored
+
+    def train_the_rest(self, suiting: Sequence[int] = ()) -> Iterator[tuple[np.ndarray, arrays.Arrays]]:
+        """Train the unfinished runs, yielding each batch's runs and arrays once they are added.
+
+        The batches are those of an unbroken sweep, or else suit these numbers of runs.
+        """
         for plans, runs in self.by_group(~self.finished):
-            for batch, ends in trained(plans, runs, self.keys):
-                self.add(batch, stored := arrays.named(Outcome(*ends).naming()))
-                yield batch, stored
+            for batch, ends in trained(plans, runs, self.keys, suiting or [len(plans) * len(self.keys)]):
+                yield batch, self.add_ends(batch, *ends)
 
     def by_group(self, wanted: np.ndarray) -> Iterator[tuple[dict[int, Plan], np.ndarray]]:
         """Each group's plans by setting, with its wanted runs as (setting, seed) rows."""

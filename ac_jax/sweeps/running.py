@@ -1,7 +1,7 @@
 """`sweep` and `load_study`."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ac_jax.storage.plain import OWN, flattened
 from ac_jax.storage.tables import from_table
 from ac_jax.sweeps import caveats
 from ac_jax.sweeps import directory as on_disk
-from ac_jax.sweeps.grid import configured, expand
+from ac_jax.sweeps.grid import Setting, configured, expand
 from ac_jax.sweeps.outcomes import Outcomes
 from ac_jax.sweeps.scores import Score
 from ac_jax.sweeps.study import Study
@@ -56,6 +56,21 @@ def sweep(
     key_data, how = np.asarray(checked_key_data(key)), Score(**score)
     settings = expand({} if grid is None else grid, samples, seeds, key_data)
     configs = [configured(config, setting) for setting in settings]
+    with progress_bar(progress, total=len(configs) * seeds, unit=" runs") as bar:
+        return studied(settings, configs, key_data, seeds, how, directory, bar.update)
+
+
+def studied(
+    settings: list[Setting],
+    configs: list[Config],
+    key_data: np.ndarray,
+    seeds: int,
+    how: Score,
+    directory: files.PathLike | None,
+    count_runs: Callable[[int], Any],
+    suiting: Sequence[int] = (),
+) -> Study:
+    """Train each config on each seed, but for the runs that the directory already has."""
     path = Path() if directory is None else files.located(directory)
     configs = configs if directory is None else on_disk.as_begun(path, configs)
     outcomes, writes = Outcomes(configs, key_data, seeds), directory is not None and jax.process_index() == 0
@@ -70,12 +85,11 @@ def sweep(
                 outcomes.add(*batch)
             if (agreed(outcomes.finished) != outcomes.finished).any():
                 raise StorageError(f"every process must see the same {path}")
-        done = int(outcomes.finished.sum())
-        with progress_bar(progress, total=outcomes.finished.size, initial=done, unit=" runs") as bar:
-            for runs, stored in outcomes.train_the_rest():
-                if writes:
-                    on_disk.write_batch(path, runs, stored)
-                bar.update(len(runs))
+        count_runs(int(outcomes.finished.sum()))
+        for runs, stored in outcomes.train_the_rest(suiting):
+            if writes:
+                on_disk.write_batch(path, runs, stored)
+            count_runs(len(runs))
     return Study(settings, configs, outcomes, how)
 
 

@@ -14,11 +14,11 @@ from ac_jax.settings import Count, validated
 from ac_jax.storage import files
 from ac_jax.sweeps import caveats, statistics
 from ac_jax.sweeps.grid import Setting
-from ac_jax.sweeps.labels import labelled
+from ac_jax.sweeps.labels import as_cells
 from ac_jax.sweeps.outcomes import FOR_FRESH_RUNS, Outcomes
 from ac_jax.sweeps.scores import Score, evaluated_return, mean_reward
 from ac_jax.sweeps.statistics import Estimate
-from ac_jax.sweeps.summary import Row, Summary
+from ac_jax.sweeps.summary import Row, Summary, of_settings
 from ac_jax.training.config import Config
 from ac_jax.training.metrics import summarize
 
@@ -93,7 +93,7 @@ class Study:
         for task in self._tasks:
             ranks[task] = np.argsort(np.lexsort((diverged[task], -values[task]))) + 1
         columns = zip(self.settings, estimates, diverged.tolist(), ranks.tolist(), strict=True)
-        summary = Summary(Row(setting, *estimate, count, rank) for setting, estimate, count, rank in columns)
+        rows = [Row(setting, *estimate, count, rank) for setting, estimate, count, rank in columns]
         notes = caveats.without_effect(self.settings, self._outcomes)
         if len(self._tasks) > 1:
             notes.append("returns of different tasks do not compare, so each task has its own ranks")
@@ -103,8 +103,7 @@ class Study:
             )
         if how.score == "evaluate":
             notes += caveats.failed_evaluations(self._evaluation(how.episodes)[1], self._outcomes)
-        summary.notes = tuple(notes)
-        return summary
+        return of_settings(rows, notes)
 
     def best(self, score: str | None = None, *, env: Any = None, **options: Any) -> Config:
         """The config of the setting ranked first. Its own score is biased upwards: see `rescore_best`.
@@ -133,11 +132,8 @@ class Study:
         self, seeds: int = 16, score: str | None = None, *, env: Any = None, **options: Any
     ) -> Estimate:
         """Train the best setting again on fresh seeds, which gives a score that the choice has not biased."""
-        seeds, configs = validated("seeds", Count, seeds), [self.best(score, env=env, **options)]
-        outcomes = Outcomes(configs, self.keys[0], seeds, FOR_FRESH_RUNS)
-        for _ in outcomes.train_the_rest():
-            pass
-        return statistics.estimate(Study([{}], configs, outcomes, self._how(score, options)).scores()[0])
+        seeds, best = validated("seeds", Count, seeds), self.best(score, env=env, **options)
+        return on_fresh_seeds(best, self.keys[0], seeds, self._how(score, options))
 
     def probability_of_improvement(
         self, setting: int, over: int, score: str | None = None, **options: Any
@@ -155,17 +151,13 @@ class Study:
     ) -> None:
         """A tidy table: one row for each run, with its score; or with `curves`, one for each window."""
         columns = dict(self.metrics) if curves else {"score": self.scores(score, **options)[..., None]}
-        names = labelled(self.settings)
+        values = as_cells(self.settings)
 
         def rows() -> Any:
             yield ["setting", *self.settings[0], "seed", "diverged", *columns]
             for setting, seed in np.ndindex(self.diverged.shape):
-                values = [
-                    x if isinstance(x, float | int) else names[setting][path]
-                    for path, x in self.settings[setting].items()
-                ]
                 for cells in zip(*(column[setting, seed] for column in columns.values()), strict=True):
-                    yield [setting, *values, seed, self.diverged[setting, seed], *cells]
+                    yield [setting, *values[setting], seed, self.diverged[setting, seed], *cells]
 
         files.write_csv(path, rows())
 
@@ -206,3 +198,11 @@ class Study:
         if not isinstance(score, str):
             raise ConfigError(f"score must be 'evaluate' or 'reward', not {score!r}")
         return Score(**{"score": score, **options})  # type: ignore[arg-type]
+
+
+def on_fresh_seeds(config: Config, key_data: np.ndarray, seeds: int, how: Score) -> Estimate:
+    """A config's score, from runs that no sweep with this key has had."""
+    outcomes = Outcomes([config], key_data, seeds, FOR_FRESH_RUNS)
+    for _ in outcomes.train_the_rest():
+        pass
+    return statistics.estimate(Study([{}], [config], outcomes, how).scores()[0])

@@ -1,6 +1,7 @@
-"""A study's table of scores."""
+"""Tables of scores."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ac_jax.sweeps.grid import Setting
 from ac_jax.sweeps.labels import labelled
@@ -17,18 +18,25 @@ class Row(NamedTuple):
     rank: int
 
 
-class Summary(list[Row]):
-    """One `Row` for each setting, in the settings' order. It prints as a table, with its `notes` below."""
+class Summary(list[Any]):
+    """A list of named tuples. It prints as a table, with its `notes` below."""
 
-    notes: tuple[str, ...] = ()  # what must be known to read the ranks rightly
+    def __init__(self, rows: Iterable[Any], lines: Sequence[Sequence[str]], notes: Iterable[str]) -> None:
+        super().__init__(rows)
+        self._lines, self.notes = lines, tuple(notes)
 
     def __repr__(self) -> str:
-        lines = [[*self[0].setting, "score", "95% interval", "diverged", "rank"]] + [
-            [*names.values(), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
-            for names, (_, score, low, high, diverged, rank) in zip(
-                labelled([row.setting for row in self]), self, strict=True
-            )
-        ]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        table = ("  ".join(map(str.rjust, line, widths)) for line in lines)
+        widths = [max(map(len, column)) for column in zip(*self._lines, strict=True)]
+        table = ("  ".join(map(str.rjust, line, widths)) for line in self._lines)
         return "\n".join([*table, *(f"note: {note}" for note in self.notes)])
+
+
+def of_settings(rows: list[Row], notes: Iterable[str]) -> Summary:
+    """A study's summary."""
+    lines = [[*rows[0].setting, "score", "95% interval", "diverged", "rank"]] + [
+        [*names.values(), f"{score:.4g}", f"{low:.4g} to {high:.4g}", str(diverged), str(rank)]
+        for names, (_, score, low, high, diverged, rank) in zip(
+            labelled([row.setting for row in rows]), rows, strict=True
+        )
+    ]
+    return Summary(rows, lines, notes)

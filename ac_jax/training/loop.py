@@ -42,7 +42,7 @@ PER_ENVIRONMENT = State(Learner(_NO, _NO, _NO, _NO, per_environment=_YES), _YES,
 
 
 def given_up(plan: Plan) -> Any:
-    """Flags for the part of a state that a slice overwrites in place: a replay buffer is too large to copy."""
+    """Flags for what a slice overwrites in place: a replay buffer is too large to copy."""
     return PER_ENVIRONMENT._replace(episodes=_NO) if plan.kept_steps else _NO
 
 

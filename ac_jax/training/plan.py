@@ -147,7 +147,8 @@ class Plan(struct.PyTreeNode):
             raise ConfigError("initial_preferences needs discrete actions, and one number for each")
         own_bytes = bytes_of(self.shapes.per_environment)
         if self.kept_steps:  # a checkpoint holds two more copies while it is written
-            advice = f"lower algorithm.replay_size, whose {self.kept_steps:,} steps take {own_bytes / 2**30:,.1f} GiB"
+            taken = f"{self.kept_steps:,} steps take {own_bytes / 2**30:,.1f} GiB"
+            advice = f"lower algorithm.replay_size, whose {taken}"
             memory.require(3 * own_bytes, memory.device_bytes(), advice)
         for what, size, limit in (
             ("one rollout", self.work.record_bytes, MOST_ROLLOUT_BYTES),
