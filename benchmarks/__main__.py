@@ -2,13 +2,25 @@
 
 import argparse
 
-from benchmarks import coverage, defaults, features, harness, returns, same_work, scaling, solving, suites
+from benchmarks import (
+    coverage,
+    defaults,
+    features,
+    harness,
+    off_policy,
+    returns,
+    same_work,
+    scaling,
+    solving,
+    suites,
+)
 
 PARTS = {
     "same-work": lambda options: same_work.compare(same_work.WORKLOADS, options.only, options.quick),
     "random-work": lambda options: same_work.compare(
         same_work.drawn_at_random(options.draw), options.only, options.quick
     ),
+    "off-policy": lambda options: off_policy.compare(options.only, options.quick),
     "solve": lambda options: solving.time_to_solve(options.quick),
     "start-up": lambda options: solving.from_process_start(options.quick),
     "scaling": lambda options: scaling.plot(options.quick),

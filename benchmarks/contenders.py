@@ -53,8 +53,8 @@ def ours(make_config: Callable[[], Any], seeds: int = 1, all_cores: bool = True)
     return lambda seed: jax.block_until_ready(train(config, keys[seed], progress=False))
 
 
-def rejax_ppo(env: Any, steps: int, **settings: Any) -> Any:
-    """Rejax's PPO with no evaluation. It predates gymnax's six-value step, and copies its arguments."""
+def rejax_agent(method: str, env: Any, steps: int, **settings: Any) -> Any:
+    """With no evaluation. Rejax predates gymnax's six-value step, and copies its arguments."""
     import gymnax
     import rejax
     from gymnax.wrappers import FlattenObservationWrapper
@@ -67,17 +67,16 @@ def rejax_ppo(env: Any, steps: int, **settings: Any) -> Any:
     env, params = gymnax.make(env) if isinstance(env, str) else (env, env.default_params)
     if len(env.observation_space(params).shape) > 1:
         env = FlattenObservationWrapper(env)
-    agent = rejax.PPO.create(
+    agent = getattr(rejax, method).create(
         env=Legacy(env), env_params=params, total_timesteps=steps, eval_freq=steps, **settings
     )
     return agent.replace(eval_callback=lambda *_: ())
 
 
 def peer(work: Workload) -> Callable:
-    """Jitted, and vmapped over seeds, as its README says. One epoch of one minibatch stands in for A2C."""
-    import jax
-
-    agent = rejax_ppo(
+    """One epoch of one minibatch stands in for A2C."""
+    agent = rejax_agent(
+        "PPO",
         work.env,
         work.steps,
         num_envs=work.envs,
@@ -86,7 +85,14 @@ def peer(work: Workload) -> Callable:
         num_minibatches=work.minibatches,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work.hidden},
     )
-    train = jax.jit(jax.vmap(agent.train) if work.seeds > 1 else agent.train)
+    return trainer(agent, work.seeds)
+
+
+def trainer(agent: Any, seeds: int) -> Callable:
+    """Jitted, and vmapped over seeds, as Rejax's README says."""
+    import jax
+
+    train = jax.jit(jax.vmap(agent.train) if seeds > 1 else agent.train)
     keys = [jax.random.PRNGKey(seed) for seed in range(16)]
-    keys = [jax.random.split(key, work.seeds) for key in keys] if work.seeds > 1 else keys
+    keys = [jax.random.split(key, seeds) for key in keys] if seeds > 1 else keys
     return lambda seed: jax.block_until_ready(train(keys[seed]))

@@ -105,7 +105,7 @@ def _peer(task: Any, steps: int) -> tuple[list[float], float]:
             return seen(observation), *rest
 
     env, params = Seen(task), task.default_params
-    peer = contenders.rejax_ppo(env, steps)
+    peer = contenders.rejax_agent("PPO", env, steps)
 
     def episode(weights: Any, key: Any) -> Any:
         def step(carry: Any, key: Any) -> Any:

@@ -120,3 +120,9 @@ def row(*cells: object) -> None:
 def rate(steps: float, seconds: float) -> str:
     """Thousands of steps per second."""
     return f"{steps / seconds / 1e3:,.0f}k"
+
+
+def ratio(ours: Timing, peer: Timing) -> str:
+    """Of the medians, and the range of the rounds'."""
+    each = [theirs / mine for mine, theirs in zip(ours.seconds, peer.seconds, strict=True)]
+    return f"{peer.median / ours.median:.2f}× ({min(each):.2f} to {max(each):.2f})"

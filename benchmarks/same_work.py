@@ -68,7 +68,6 @@ def compare(workloads: Sequence[Workload], only: str, quick: bool) -> None:
         ours = functools.partial(contenders.ours, work.config, work.seeds)
         racers = [ours, functools.partial(contenders.peer, work), functools.partial(ours, all_cores=False)]
         fast, peer, plain = harness.race(racers, rounds=1 if quick else 5)
-        each = [theirs / mine for mine, theirs in zip(fast.seconds, peer.seconds, strict=True)]
         ratios.append(peer.median / fast.median)
         steps = work.steps * work.seeds
         harness.row(
@@ -76,7 +75,7 @@ def compare(workloads: Sequence[Workload], only: str, quick: bool) -> None:
             f"{work.envs} × {work.rollout}, {work.epochs}, {work.minibatches}",
             harness.rate(steps, fast.median),
             harness.rate(steps, peer.median),
-            f"{ratios[-1]:.2f}× ({min(each):.2f} to {max(each):.2f})",
+            harness.ratio(fast, peer),
             f"{work.target}×" if work.target else "",
             f"{peer.median / plain.median:.2f}×",
             f"{steps * cost / fast.median / ceiling:.0%}",

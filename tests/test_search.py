@@ -23,13 +23,13 @@ from tests.toys import Toy, tiny
 
 
 class Climber(Algorithm):
-    """Each update adds `pace` × (1 − 4 (`aim` − 0.7)²) to the preference for action 1, or NaN past 0.95."""
+    """Each update adds `pace` × (1 − 4 (`aim` − 0.7)²) to the preference for action 1, or NaN past 0.9."""
 
     aim: float = 0.0
     pace: float = 0.01
 
     def update(self, learner, rollout, batch):
-        gain = jnp.where(self.aim > 0.95, jnp.nan, self.pace * (1 - 4 * (self.aim - 0.7) ** 2))
+        gain = jnp.where(self.aim > 0.9, jnp.nan, self.pace * (1 - 4 * (self.aim - 0.7) ** 2))
         params = learner.agent.params
         params = params._replace(actor=params.actor + gain * jnp.array([0.0, 1.0]))
         return learner._replace(agent=learner.agent.replace(params=params))
@@ -65,7 +65,7 @@ def expected_return(schedule):
 def test_a_search_finds_the_peak_within_its_budget_and_reports_it_without_bias(method, tmp_path):
     found = search(method)
     assert 0.9 * BUDGET < found.steps <= BUDGET
-    assert found.diverged == sum(trial.setting["algorithm.aim"] > 0.95 for trial in found.trials) > 0
+    assert found.diverged == sum(trial.setting["algorithm.aim"] > 0.9 for trial in found.trials) > 0
     preference, truth = expected_return(found.schedule)
     assert preference > 0.85 * 1.92 and found.rescore_best(8).value == pytest.approx(truth, abs=0.2)
     np.testing.assert_allclose(found.replay(keys(1)[0]).agent.params.actor.ravel()[1], preference, rtol=1e-4)
@@ -155,12 +155,12 @@ def test_choices_that_change_shapes_on_tasks_with_no_time_limit(task):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"budget": 20_000}, "too small for this space: halving over 4 settings.*at least 42,"),
+        ({"budget": 20_000}, "too small for this space: halving over 4 settings.*at least 43,240"),
         ({"budget": 20_000, "method": "population"}, "a population of 4"),
         ({"method": "halvin"}, "did you mean 'halving'"),
         ({"space": {}}, "space is empty"),
         ({"space": {"algorithm.aim": []}}, "is empty"),
-        ({"space": {"algorithm.ame": [0.1]}}, "did you mean 'aim'"),
+        ({"space": {"algorithm.aimm": [0.1]}}, "did you mean 'aim'"),
         ({"space": {"algorithm.gamma": ac.Uniform(0.9, 1.1)}}, "gamma=1.1"),
         ({"space": {"num_envs": ac.Uniform(2, 9.5)}}, "num_envs=9.5"),
         ({"space": {"total_steps": [10**5]}}, "cannot vary total_steps"),
@@ -177,7 +177,7 @@ def test_an_empty_range_and_a_search_with_no_survivor_say_so():
     with pytest.raises(ac.ConfigError, match="no whole number"):
         ac.Uniform(1.2, 1.8, integer=True)
     with pytest.raises(ac.TrainingError, match="runs diverged"):
-        search(space={"algorithm.aim": ac.Uniform(0.96, 1)}).best()
+        search(space={"algorithm.aim": ac.Uniform(0.91, 1)}).best()
 
 
 @pytest.mark.slow

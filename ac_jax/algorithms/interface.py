@@ -117,6 +117,9 @@ class Batch(Protocol):
     def remaining(self, part: Array | int = 0, parts: int = 1) -> Array:
         """Falls from 1 at the run's first gradient step to 0 at its last, with `parts` of them an update."""
 
+    def normal(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """Standard normal noise."""
+
     def map(self, function: Callable, samples: Any) -> Any:
         """`jax.vmap(function)(samples)`."""
 

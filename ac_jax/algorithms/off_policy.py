@@ -56,7 +56,7 @@ class OffPolicyAlgorithm(Algorithm):
     reward_step: Fraction = 0.005
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:
-        """The update of this number. `noise` has two standard normal vectors of an action's size a step."""
+        """The update of this number. `noise[0]` and `noise[1]` are standard normal, and shaped as the actions."""
         raise NotImplementedError
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
@@ -69,7 +69,7 @@ class OffPolicyAlgorithm(Algorithm):
         def learn(index: Array, learner: Learner) -> Learner:
             for_steps, for_noise = jax.random.split(jax.random.fold_in(batch.key, index))
             drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step)
-            noise = jax.random.normal(for_noise, (self.batch_size, 2, learner.agent.actions.space.size))
+            noise = batch.normal(for_noise, (2, self.batch_size, learner.agent.actions.space.size))
             return self.learn(learner, drawn, noise, first + index, batch)
 
         learner = jax.lax.fori_loop(np.uint32(0), end - first, learn, learner._replace(per_environment=None))

@@ -42,7 +42,7 @@ class SAC(OffPolicyAlgorithm):
         # V(S′) = min(Q̄₁, Q̄₂)(S′, A′) − α ln π(A′|S′), with A′ ∼ π(·|S′)
         next_values = batch.map(
             lambda sample: self._soft_value(agent, slow, alpha, *sample)[0],
-            (steps.next_observation, noise[:, 0]),
+            (steps.next_observation, noise[0]),
         )
         # w ← w + αʷ (R + γ V(S′) − Q(S, A)) ∇Q(S, A), for each critic
         learner = self.fit_critics(learner, steps, next_values, batch)
@@ -51,7 +51,7 @@ class SAC(OffPolicyAlgorithm):
         def objective(params: Any, sample: Any) -> Any:
             return self._soft_value(agent, params, alpha, *sample)[1:]
 
-        samples = steps.observation, noise[:, 1]
+        samples = steps.observation, noise[1]
         learner, shortfall = self.ascend(learner, objective, samples, batch, only=["actor"])
         # ln α ← ln α + step (H* − H)
         change, state = self._optimizer("temperature").update(-shortfall, state, growth)

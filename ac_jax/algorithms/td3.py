@@ -46,7 +46,7 @@ class TD3(OffPolicyAlgorithm):
             return jnp.minimum(*self.both(agent.action_value, slow, observation, action))
 
         # w ← w + αʷ (R + γ V(S′) − Q(S, A)) ∇Q(S, A), for each critic
-        next_values = batch.map(next_value, (steps.next_observation, noise[:, 0]))
+        next_values = batch.map(next_value, (steps.next_observation, noise[0]))
         learner = self.fit_critics(learner, steps, next_values, batch)
 
         # θ ← θ + αᶿ ∇Q₁(S, μ(S))

@@ -16,7 +16,7 @@ LOG_POINTS = 40
 
 @dataclasses.dataclass(frozen=True)
 class Judge:
-    """By a few evaluated episodes where a time limit bounds their cost, and otherwise by late training."""
+    """By a few evaluated episodes where a time limit keeps them cheap, and otherwise by late training."""
 
     how: Score
     episodes: int  # 0 for no evaluation
@@ -29,7 +29,7 @@ class Judge:
         """For runs of this config, and for shorter ones."""
         environment = config.plan().environment
         endless, limit = environment.time_limit == "none", environment.longest_episode
-        if how.score == "reward" or endless or not limit:
+        if how.score == "reward" or endless or not limit or _EPISODES[0] * limit > config.total_steps:
             return cls(how, 0, 0, endless, config.total_steps)
         episodes = min(int(np.clip(config.total_steps // 32 // limit, *_EPISODES)), how.episodes)
         return cls(how, episodes, episodes * limit, endless, config.total_steps)

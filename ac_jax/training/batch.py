@@ -14,6 +14,7 @@ from ac_jax.algorithms import Experience
 from ac_jax.backend import chunks
 from ac_jax.backend.keys import permutation
 from ac_jax.backend.shards import Shards
+from ac_jax.backend.tuning import fence
 from ac_jax.errors import ConfigError
 from ac_jax.training.plan import Plan
 
@@ -41,6 +42,9 @@ class DeviceBatch:
         left = (last - self.clock).astype(float) * parts + (parts - 1 - part)
         whole = last.astype(float) * parts + (parts - 1)
         return jnp.where(whole > 0, left / whole, 1.0)  # a run of a single gradient step takes it whole
+
+    def normal(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return fence(jax.random.normal(key, (math.prod(shape),))).reshape(shape)
 
     def map(self, function: Callable, samples: Any) -> Any:
         return chunks.chunked_map(function, samples, self.plan.model.arithmetic, _steps_each(samples))
