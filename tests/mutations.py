@@ -10,6 +10,7 @@ from tests.helpers import ROOT, finish, start_python
 
 ONLINE, REINFORCE = "test_against_numpy.py::test_actor_critic", "test_against_numpy.py::test_reinforce"
 ROLLOUTS, CORE = "test_against_numpy.py::test_rollout_methods", "test_core.py"
+REPLAYING, RULES = "test_off_policy.py -k numpy", "test_off_policy.py -k values"
 # By file: the right text, the wrong text, and tests that must then fail.
 MUTATIONS = {
     "core/updates.py": [
@@ -23,8 +24,31 @@ MUTATIONS = {
     ],
     "envs/adapters/gymnax_legacy.py": [("{name: limit + 1}", "{name: limit}", "test_legacy.py")],
     "models/actions.py": [("legal == legal.max(axis=-1, keepdims=True)", "legal >= 0", "test_masks.py")],
+    "core/off_policy.py": [
+        ("jnp.where(terminated, 0.0, next_value)", "next_value", REPLAYING),
+        ("return stop_gradient(target)", "return target", RULES),
+        ("jnp.minimum(first, second) - temperature", "jnp.minimum(first, second) + temperature", REPLAYING),
+        ("* jnp.minimum(first, second))", "* first)", REPLAYING),
+        ("target_entropy - entropy", "entropy - target_entropy", REPLAYING),
+        ("jnp.clip(noise, -largest, largest)", "noise", REPLAYING),
+        ("old + tau * (new - old)", "new + tau * (old - new)", REPLAYING),
+    ],
+    "core/replay.py": [
+        ("jnp.minimum(added, slots)", "slots", "test_off_policy.py -k filled"),
+        ("offsets <= age", "offsets >= 0", "test_off_policy.py -k window"),
+        ("first & (offsets > 0)", "first & False", "test_off_policy.py -k window"),
+    ],
+    "algorithms/off_policy.py": [
+        ("self.updates_per_step * num_envs", "self.updates_per_step", REPLAYING),
+        ("reward_scale - agent.average_reward", "reward_scale", REPLAYING),
+    ],
+    "algorithms/sac.py": [('batch, only=["actor"])', "batch)", REPLAYING)],
+    "algorithms/td3.py": [("agent.policy(slow.actor,", "agent.policy(agent.params.actor,", REPLAYING)],
     "core/returns.py": [("reverse=True", "reverse=False", CORE)],
-    "core/policies.py": [("standardized**2 - self.log_std", "standardized**2", CORE)],
+    "core/policies.py": [
+        ("(density - slope)", "density", REPLAYING),
+        ("standardized**2 - self.log_std", "standardized**2", CORE),
+    ],
     "core/statistics.py": [
         (" - rate**2 * least", "", CORE),
         ("term - (new_total - total)", "0 * term", "test_units.py -k drift"),

@@ -28,6 +28,21 @@ ALGORITHMS = {
     "a2c": ac.A2C(rollout_steps=3),
     "ppo": ac.PPO(rollout_steps=6, epochs=2, minibatches=2),
 }
+_REPLAYING = {
+    "batch_size": 32,
+    "replay_size": 200,
+    "warmup_steps": 80,
+    "updates_per_step": 0.125,
+    "gamma": 0.5,
+}
+OFF_POLICY = {"sac": ac.SAC(**_REPLAYING), "td3": ac.TD3(**_REPLAYING)}
+# These take long to compile, so not every pair is covered.
+OFF_POLICY_ROWS = [
+    ("sac", "tabular", "discrete", "several"),
+    ("sac", "conv", "grid", "box"),
+    ("sac", "tiles", "box", "discrete"),
+    ("td3", "own", "dict", "box"),
+]
 MODELS = {
     "tabular": ac.Tabular(),
     "linear": ac.Linear(),
@@ -59,14 +74,14 @@ def covering_every_pair(combinations):
 
 
 EVERYTHING = list(itertools.product(ALGORITHMS, MODELS, OBSERVATIONS, ACTIONS))
-WORKING = list(covering_every_pair([row for row in EVERYTHING if not refusal(*row)]))
+WORKING = list(covering_every_pair([row for row in EVERYTHING if not refusal(*row)])) + OFF_POLICY_ROWS
 
 
 def config_for(algorithm, model, observations, actions):
     return ac.Config(
         match(observations, actions),
         {"bonus": 0.0},
-        algorithm=ALGORITHMS[algorithm],
+        algorithm=(ALGORITHMS | OFF_POLICY)[algorithm],
         model=MODELS[model],
         num_envs=8,
         total_steps=24_007,

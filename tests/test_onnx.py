@@ -53,11 +53,12 @@ def cases():
     yield match("grid", "box"), Usual()
     yield match("box", "box"), Body
     yield from ((masked(form), ac.MLP((6,))) for form in ("one", "joint", "rows"))
+    yield from (("Pendulum-v1", ac.MLP((6,)), algorithm) for algorithm in (ac.SAC, ac.TD3))
 
 
-def agent_for(env, model, generator):
+def agent_for(env, model, generator, algorithm=ac.A2C):
     """Untrained, but with every number changed."""
-    plan = ac.Config(env, model=model, algorithm=ac.A2C()).plan()
+    plan = ac.Config(env, model=model, algorithm=algorithm()).plan()
     agent = jax.jit(lambda: plan.new_agent(fast_key(KEY), plan.environment.observations.zeros()))()
 
     def noise(tree, low):
@@ -84,9 +85,9 @@ def by_name(root, tree):
 
 def test_every_model_s_policy_runs_without_jax(tmp_path):
     generator, expected = np.random.default_rng(0), {}
-    for number, (env, model) in enumerate(cases()):
+    for number, (env, model, *algorithm) in enumerate(cases()):
         agent, path = (
-            agent_for(env, model, generator),
+            agent_for(env, model, generator, *algorithm),
             str(tmp_path / f"{number}-{type(model).__name__}.ONNX"),
         )
         ac.export(path, agent)

@@ -9,7 +9,7 @@ import ac_jax as ac
 from ac_jax.backend import chunks, placement
 from ac_jax.backend.shards import Shards
 from tests.helpers import KEY, assert_close, forget_programs, run_python
-from tests.test_contract import ACTIONS, ALGORITHMS, READS, config_for
+from tests.test_contract import ACTIONS, ALGORITHMS, OFF_POLICY, READS, config_for
 
 # Every method, and every model under two methods.
 PAIRS = """
@@ -20,6 +20,7 @@ ROWS = {
     name: (*name.split("-"), READS.get(name.split("-")[1], ["dict"])[0], ACTIONS[index % 3])
     for index, name in enumerate(PAIRS.split())
 }
+ROWS |= {f"{method}-mlp": (method, "mlp", "box", "box") for method in OFF_POLICY}
 QUICK = ("ppo-mlp",)
 
 
@@ -27,6 +28,7 @@ def config_of(name):
     """Under SGD, since Adam turns a gradient that is 0 but for rounding into a whole step."""
     config = config_for(*ROWS[name]).replace(num_envs=16 if name == "ppo-recurrent" else 13)
     method = config.algorithm.replace(optimizer="sgd", actor_step=0.05, critic_step=0.05)
+    method = method.replace(warmup_steps=13) if ROWS[name][0] in OFF_POLICY else method
     return config.replace(algorithm=method, total_steps=4 * config.plan().update_steps, log_points=2)
 
 
@@ -59,7 +61,7 @@ def _small_chunks(monkeypatch):
             pytest.param(
                 tuple(n for n in ROWS if n.startswith(method) and n not in QUICK), marks=pytest.mark.slow
             )
-            for method in ALGORITHMS
+            for method in ALGORITHMS | OFF_POLICY
             if method != "replay"
         ),
     ],
@@ -67,7 +69,7 @@ def _small_chunks(monkeypatch):
 )
 def test_the_tuned_run_agrees_with_the_plain_one_on_one_device_and_on_two(names, monkeypatch):
     for name, expected in plain(names).items():
-        for devices in (1, 2):
+        for devices in (1,) if ROWS[name][0] in OFF_POLICY else (1, 2):  # a buffer stays on one
             shards = Shards(config_of(name).num_envs, devices)
             monkeypatch.setattr(placement.Work, "shards", lambda work, shards=shards: shards)
             assert_close(outcome(name), expected, err_msg=f"{name} on {devices}")
