@@ -6,11 +6,13 @@ from benchmarks import (
     coverage,
     defaults,
     features,
+    gpu,
     harness,
     off_policy,
     returns,
     same_work,
     scaling,
+    searching,
     solving,
     suites,
 )
@@ -33,6 +35,10 @@ PARTS = {
 ON_REQUEST = {
     "returns": lambda options: returns.table(options.only, options.quick),
     "defaults": lambda options: defaults.table(options.only, options.quick),
+    "classic": lambda options: returns.classic(options.quick),
+    "search": lambda options: searching.fair_bar(options.quick),
+    "optuna": lambda options: searching.beside_optuna(options.quick),
+    "gpu": lambda options: gpu.table(options.quick),
     "brax": lambda options: suites.brax(options.quick),
     "gymnasium": lambda options: suites.gymnasium(options.quick),
     "resets": lambda options: suites.resets(options.quick),
@@ -54,7 +60,7 @@ def main() -> None:
     parser.add_argument(
         "--only",
         default="",
-        help="for same-work, random-work, returns and defaults: only rows that match this pattern",
+        help="in the parts that have many rows: only those that match this pattern",
     )
     options = parser.parse_args()
     known = PARTS | ON_REQUEST

@@ -73,9 +73,9 @@ def rejax_agent(method: str, env: Any, steps: int, **settings: Any) -> Any:
     return agent.replace(eval_callback=lambda *_: ())
 
 
-def peer(work: Workload) -> Callable:
+def rejax_ppo(work: Workload, **settings: Any) -> Any:
     """One epoch of one minibatch stands in for A2C."""
-    agent = rejax_agent(
+    return rejax_agent(
         "PPO",
         work.env,
         work.steps,
@@ -84,8 +84,13 @@ def peer(work: Workload) -> Callable:
         num_epochs=work.epochs,
         num_minibatches=work.minibatches,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work.hidden},
+        **settings,
     )
-    return trainer(agent, work.seeds)
+
+
+def peer(work: Workload) -> Callable:
+    """Rejax on a workload."""
+    return trainer(rejax_ppo(work), work.seeds)
 
 
 def trainer(agent: Any, seeds: int) -> Callable:

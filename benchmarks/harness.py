@@ -46,13 +46,19 @@ def worker(all_cores: bool = False) -> Iterator[Callable]:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
-def race(contenders: Sequence[Contender], rounds: int, compiling_at_once: int = 1) -> list[Timing]:
+def race(
+    contenders: Sequence[Contender],
+    rounds: int,
+    compiling_at_once: int = 1,
+    before_timing: Callable = lambda: None,
+) -> list[Timing]:
     """Only one contender is timed at a time."""
     with contextlib.ExitStack() as stack:
         calls = [stack.enter_context(worker()) for _ in contenders]
         with concurrent.futures.ThreadPoolExecutor(compiling_at_once) as threads:
             firsts = threads.map(lambda call, each: call(_prepare, each), calls, contenders)
         timings = [Timing(first, []) for first in firsts]
+        before_timing()
         for seed, (call, timing) in itertools.product(range(1, rounds + 1), zip(calls, timings, strict=True)):
             timing.seconds.append(call(_time, seed))
             timing.peak_bytes = call(peak_bytes)

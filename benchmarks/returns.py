@@ -73,6 +73,26 @@ def table(only: str, quick: bool) -> None:
         call(_draw, "Catch" if quick else only, quick)
 
 
+def classic(quick: bool) -> None:
+    """The untuned on-policy methods over the classic control tasks, through `compare`."""
+    with harness.worker(all_cores=True) as call:
+        print(call(_compared, quick))
+
+
+def _compared(quick: bool) -> str:
+    import jax
+
+    import ac_jax as ac
+
+    methods = {kind.__name__: kind() for kind in (ac.ActorCritic, ac.A2C, ac.PPO)}
+    envs, steps = list(REFERENCE)[: 1 if quick else 5], 20_000 if quick else 500_000
+    table = ac.compare(
+        methods, envs, jax.random.key(_REPORTING_SEED), seeds=2 if quick else 10, total_steps=steps
+    )
+    table.plot("profiles").savefig(harness.OUTPUT / "profiles.png", dpi=110)
+    return repr(table.summary())
+
+
 def _presets(only: str) -> dict[str, list[str]]:
     import ac_jax as ac
 

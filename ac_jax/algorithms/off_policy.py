@@ -56,7 +56,7 @@ class OffPolicyAlgorithm(Algorithm):
     reward_step: Fraction = 0.005
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:
-        """The update of this number. `noise[0]` and `noise[1]` are standard normal, and shaped as the actions."""
+        """The update of this number. `noise` has two standard normal arrays, shaped as the actions."""
         raise NotImplementedError
 
     def update(self, learner: Learner, rollout: Experience, batch: Batch) -> Learner:
