@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ac_jax as ac
-from ac_jax.backend.tuning import in_one_kernel, sines_and_flags_once, sparse_additions
+from ac_jax.backend.tuning import as_one_kernel, in_one_kernel, sines_and_flags_once, sparse_additions
 from tests.helpers import KEY, assert_close, keys
 
 
@@ -75,3 +75,24 @@ def test_a_sparse_gradient_is_added_without_a_pass_over_the_table():
     assert_close(jax.jit(sparse_additions(ascend))(*inputs), ascend(*inputs))
     run = jax.jit(lambda key: ac.train(ac.preset("PendulumSwingUp-v0"), key).agent)
     assert not re.search(r"f32\[2304(,\d)?\]\S* (multiply|negate)\(", run.lower(KEY).compile().as_text())
+
+
+ROWS = np.array([2, 0, 2, 7])  # one twice, and one outside
+SCATTERS = {
+    "rows": lambda x: x.at[ROWS].add(x[:4]),
+    "clipped": lambda x: x.at[ROWS[1:]].set(x[:3], mode="clip"),
+    "cells": lambda x: x.at[ROWS[:, None], :, ROWS[:2]].add(x[:4, :, :2].swapaxes(1, 2)),
+    "columns": lambda x: x.at[:, ROWS].add(x[:, :4] + 1),
+    "mapped": lambda x: jax.vmap(lambda row, at: row.at[at].set(row[0]), (1, 0))(x, ROWS),
+    "in a loop": lambda x: jax.lax.fori_loop(0, 3, lambda i, x: x.at[ROWS + i, i].add(1.0), x),
+    "unknown": lambda x: x.at[ROWS].max(9.0),
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_one_kernel_gives_what_many_do(name):
+    table, function = np.arange(60, dtype=np.float32).reshape(5, 4, 3), SCATTERS[name]
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    whole = jax.jit(as_one_kernel(lambda x, unused: function(x)), compiler_options=options)
+    np.testing.assert_array_equal(whole(table, 1.0), jax.jit(function)(table))
+    assert ("xla_cpu_small_call" in whole.lower(table, 1.0).as_text()) == (name != "unknown")

@@ -10,6 +10,7 @@ class Kernels(NamedTuple):
 
     sparse: bool = False  # it sums a few rows of a table
     large: bool = False  # worth handing to an idle core
+    tiny: bool = False  # its arrays are so small that the whole program is best one kernel
     runs_once: bool = False
 
 
@@ -30,10 +31,12 @@ def _for_cpu(kernels: Kernels, devices: int) -> dict[str, Any]:
     }
     if not kernels.large:  # they stay on one thread
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-    if devices > 1:  # no core is free to help with a kernel
+    if devices > 1 or kernels.tiny:  # no core is free to help with a kernel
         options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
     if kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if kernels.tiny:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return options
 
 

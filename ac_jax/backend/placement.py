@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 
 from ac_jax.backend.chunks import CHUNK, Arithmetic
-from ac_jax.backend.hardware import PLAIN, cache_factor, local_devices, lone_device, on_cpu
+from ac_jax.backend.hardware import PLAIN, cache_factor, local_devices, lone_device, on_cpu, tuned_for_cpu
 from ac_jax.backend.memory import device_bytes
 from ac_jax.backend.options import Kernels
 from ac_jax.backend.shards import Shards
@@ -17,6 +17,8 @@ _PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB 
 _CPU_ROWS = 128  # on each device: enough to hide the cost of launching each operation
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
 _CHEAP_RECORD_BYTES = 6 * 2**20
+# The most inputs of a gradient for which one kernel beats the libraries' many.
+_TINY_INPUTS: dict[Arithmetic, int] = {"sparse": 256, "linear": 256, "dense": 1}
 
 
 class Work(NamedTuple):
@@ -49,6 +51,11 @@ class Work(NamedTuple):
         inputs = runs * self.inputs_per_gradient(self.rows)
         large = lone_device() and self._is_network and inputs * self._network_size >= 1024
         return Kernels(sparse=self.arithmetic == "sparse", large=large)
+
+    def kernels_alone(self) -> Kernels:
+        """For one run that has the program to itself, and whose state may be copied in each call."""
+        few = self.inputs_per_gradient(self.rows) <= _TINY_INPUTS.get(self.arithmetic, 0)
+        return self.kernels()._replace(tiny=few and tuned_for_cpu() and self.shards().devices == 1)
 
     def runs_per_device(self) -> int:
         """How many runs one device takes side by side, at most."""

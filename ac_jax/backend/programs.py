@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from ac_jax.backend import hardware, memory
+from ac_jax.backend import hardware, memory, tuning
 from ac_jax.backend.options import Kernels, compiler_options
 
 KEPT_PROGRAMS = 32
@@ -85,6 +85,8 @@ def _entry(program: Program, form: Form, place: Any) -> _Entry:
     def call(*arrays: Any) -> Any:
         return program.function(*jax.tree.unflatten(form.structure, arrays), **dict(program.static))
 
+    if program.kernels and program.kernels.tiny:
+        call = tuning.as_one_kernel(call)
     call.__name__ = program.function.__name__
     options = compiler_options(program.kernels, program.devices) if program.kernels else {}
     donated = [index for index, flag in enumerate(flags) if flag]

@@ -31,11 +31,11 @@ def _unchanged(function: Callable) -> Callable:
 
 
 matmul: Callable = jnp.matmul
-in_one_kernel = exponentials_once = sines_and_flags_once = sparse_additions = _unchanged
+in_one_kernel = exponentials_once = sines_and_flags_once = sparse_additions = as_one_kernel = _unchanged
 
 if not PLAIN and jax.__version_info__[:2] == _WRITTEN_FOR_JAX:
-    from ac_jax.backend.internals import kernels, products, scatters
+    from ac_jax.backend.internals import kernels, products, scatters, whole_loops
 
     matmul, in_one_kernel = products.matmul, kernels.in_one_kernel
     exponentials_once, sines_and_flags_once = kernels.exponentials_once, kernels.sines_and_flags_once
-    sparse_additions = scatters.sparse_additions
+    sparse_additions, as_one_kernel = scatters.sparse_additions, whole_loops.as_one_kernel

@@ -174,7 +174,7 @@ def advancing(plan: Plan) -> tuple[Shards, Program]:
     return shards, Program(
         loop.advance,
         static,
-        plan.work.kernels(),
+        plan.work.kernels() if plan.kept_steps else plan.work.kernels_alone(),
         shards.devices,
         shards.shardings(loop.PER_ENVIRONMENT),
         donated,

@@ -20,25 +20,37 @@ def rewritten(function: Callable, rule: Rule) -> Callable:
         if not on_cpu():
             return function(*arguments)
         traced, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(_applied(traced, rule))())
+        return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(applied(traced, rule))())
 
     return run
 
 
-def _applied(closed: core.ClosedJaxpr, rule: Rule) -> core.ClosedJaxpr:
+def applied(closed: core.ClosedJaxpr, rule: Rule, everywhere: bool = False) -> core.ClosedJaxpr:
     """The same object if nothing changes, which keeps JAX's caches of it."""
-    equations = [_inside(equation, rule) for equation in rule(closed.jaxpr)]
+    equations = [_inside(equation, rule, everywhere) for equation in rule(closed.jaxpr)]
     if equations == closed.jaxpr.eqns:
         return closed
     return core.ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
 
 
-_applied_inside = functools.lru_cache(256)(_applied)  # inner jaxprs hold no tracers, and come again
+def calling(function: Callable, like: core.JaxprEqn) -> core.JaxprEqn:
+    """An equation with the same inputs and outputs as another, which calls a function."""
+    shapes = (jax.ShapeDtypeStruct(value.aval.shape, value.aval.dtype) for value in like.invars)
+    (call,) = jax.make_jaxpr(jax.jit(function))(*shapes).eqns
+    return call.replace(invars=like.invars, outvars=like.outvars)
 
 
-def _inside(equation: core.JaxprEqn, rule: Rule) -> core.JaxprEqn:
-    if equation.primitive in (primitives.jit_p, primitives.scan_p):
-        inner = _applied_inside(equation.params["jaxpr"], rule)
-        if inner is not equation.params["jaxpr"]:
-            return equation.replace(params=equation.params | {"jaxpr": inner})
-    return equation
+_applied_inside = functools.lru_cache(256)(applied)  # inner jaxprs hold no tracers, and come again
+
+
+def _inside(equation: core.JaxprEqn, rule: Rule, everywhere: bool) -> core.JaxprEqn:
+    def changed(value: Any) -> Any:
+        if type(value) is tuple and value and isinstance(value[0], core.ClosedJaxpr):
+            return tuple(map(changed, value))
+        return _applied_inside(value, rule, everywhere) if isinstance(value, core.ClosedJaxpr) else value
+
+    if not everywhere and equation.primitive not in (primitives.jit_p, primitives.scan_p):
+        return equation
+    params = {name: changed(value) for name, value in equation.params.items()}
+    same = all(params[name] is value for name, value in equation.params.items())
+    return equation if same else equation.replace(params=params)

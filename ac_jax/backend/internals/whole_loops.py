@@ -1,0 +1,56 @@
+"""A whole loop as one CPU kernel. On tiny arrays, launching a kernel costs more than all that it does.
+
+XLA emits such a kernel with its older code generator, which knows fewer operations, and no library's.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import xla_metadata_call
+from jax.extend import core
+
+from ac_jax.backend.internals.rewriting import applied
+from ac_jax.backend.internals.scatters import as_loops
+
+# Those that it is known to emit. A function with any other is left as it is.
+_KNOWN = frozenset(
+    """
+    abs ac_jax_kernel ac_jax_matmul ac_jax_transpose add add_any and argmax argmin atan2 bitcast_convert_type
+    broadcast_in_dim ceil clamp concatenate cond convert_element_type copy cos cosh custom_jvp_call
+    custom_vmap_call div dot_general dynamic_slice dynamic_update_slice eq erf erf_inv exp expm1 floor gather
+    ge gt integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not one_minus_square
+    optimization_barrier or pad pow random_bits random_fold_in random_split random_unwrap random_wrap
+    reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev round rsqrt scan select_n shift_left
+    shift_right_logical sign sin sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh tile
+    transpose unstack while xor
+    """.split()  # noqa: SIM905
+)
+
+
+def as_one_kernel(function: Callable) -> Callable:
+    """The same function. Compile it without library fusions."""
+
+    def run(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        looped, arrays = applied(traced, as_loops, everywhere=True), jax.tree.leaves(arguments)
+
+        # XLA aborts on an argument that turns out to be unused, so each is also a result.
+        def kernel(arrays: list[Any]) -> Any:
+            return core.jaxpr_as_fun(looped)(*arrays), arrays
+
+        if set(_operations(looped.jaxpr)) <= _KNOWN:
+            whole = xla_metadata_call(kernel, xla_cpu_small_call="true", inlineable="false")
+            outputs = jax.lax.optimization_barrier(whole(arrays))[0]
+        else:
+            outputs = core.jaxpr_as_fun(traced)(*arrays)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return run
+
+
+def _operations(jaxpr: core.Jaxpr) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _operations(inner)
