@@ -5,7 +5,6 @@ simulation's step. These keys work with all of `jax.random` but `poisson`. They 
 """
 
 import math
-import os
 from typing import Any
 
 import jax
@@ -45,8 +44,6 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 def _fold_in(key: Array, data: Array) -> Array:
     derived = jnp.stack(_scramble(key, data.astype(np.uint32), _FOR_KEYS), axis=-1)
-    if os.environ.get("NB"):
-        return derived
     # Left alone, XLA fuses a whole chain of derived keys, in time exponential in its length. A loop that
     # changes nothing stops that as well as a barrier does.
     return (

@@ -1,7 +1,6 @@
 """Loops that stay cheap under `vmap`."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from ac_jax.backend.hardware import PLAIN
-from ac_jax.backend.packing import packed, unpacked
 
 
 def largest(count: Any) -> Array:
@@ -99,9 +97,9 @@ def recorded(
         carry, record = step(carry, key)
         return carry, jax.tree.map(lambda array: array[None], record)
     step = jax.jit(step)  # traced once, for its shapes and for the loop
-    form = jax.eval_shape(step, carry, key)[1]
-    pack, unpack = (packed, unpacked) if os.environ.get("PK") else (lambda x: x, lambda x, _: x)
-    records = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), jax.eval_shape(pack, form))
+    records = jax.tree.map(
+        lambda x: jnp.zeros((length, *x.shape), x.dtype), jax.eval_shape(step, carry, key)[1]
+    )
 
     def advance(state: Any) -> Any:
         index, running, carry, records = state
@@ -109,16 +107,12 @@ def recorded(
         if is_last:
             moved, record = select(running, (moved, record), (carry, jax.tree.map(jnp.zeros_like, record)))
             running &= ~is_last(record)
-        return index + 1, running, moved, _writer(0)(records, pack(record), index)
+        return index + 1, running, moved, _writer(0)(records, record, index)
 
     start = jnp.int32(0), jnp.asarray(True), carry, records
     if is_last is None:
-        end = jax.lax.fori_loop(
-            0, length, lambda _, state: advance(state), start, unroll=int(os.environ.get("UN", 1))
-        )
-    else:
-        end = jax.lax.while_loop(lambda state: (state[0] < length) & largest(state[1]), advance, start)
-    return end[2], unpack(end[3], form)
+        return jax.lax.fori_loop(0, length, lambda _, state: advance(state), start)[2:]
+    return jax.lax.while_loop(lambda state: (state[0] < length) & largest(state[1]), advance, start)[2:]
 
 
 def _writer(axis: int) -> Callable:

@@ -25,13 +25,6 @@ def matmul(inputs: Array, weights: Array) -> Array:
 
 
 def _product(inputs: Array, weights: Array) -> Array:
-    import os
-
-    sp = int(os.environ.get("SP", 0))
-    if sp and (min(weights.shape) <= 8 or inputs.size * weights.shape[1] <= sp * 4096):
-        if weights.shape[0] <= 8:
-            return sum(inputs[..., i, None] * weights[i] for i in range(len(weights)))
-        return (inputs[..., None] * weights).sum(-2)
     return (_rows(inputs) @ weights).reshape(*inputs.shape[:-1], weights.shape[1])
 
 
@@ -47,10 +40,6 @@ def _input_gradient(cotangent: Array, inputs: Any, weights: Array) -> Array:
 
 def _weight_gradient(cotangent: Array, inputs: Array, weights: Any) -> Array:
     inputs, cotangent = _rows(inputs), _rows(cotangent)
-    import os
-
-    if os.environ.get("SP") and min(inputs.shape[1], cotangent.shape[1]) <= 8:
-        return (inputs[:, :, None] * cotangent[:, None, :]).sum(0)
     size = inputs.shape[1] * cotangent.shape[1]
     # With cores to spare, XLA's kernel wins on a large product: it alone shares out the sum.
     shared = lone_device() and len(inputs) >= 1024 and size >= 8192
