@@ -22,6 +22,7 @@ PARTS = {
     "random-work": lambda options: same_work.compare(
         same_work.drawn_at_random(options.draw), options.only, options.quick
     ),
+    "one-env": lambda options: same_work.compare(same_work.ONE_ENVIRONMENT, options.only, options.quick),
     "off-policy": lambda options: off_policy.compare(options.only, options.quick),
     "solve": lambda options: solving.time_to_solve(options.quick),
     "start-up": lambda options: solving.from_process_start(options.quick),
@@ -35,6 +36,7 @@ PARTS = {
 ON_REQUEST = {
     "returns": lambda options: returns.table(options.only, options.quick),
     "defaults": lambda options: defaults.table(options.only, options.quick),
+    "methods": lambda options: solving.by_method(options.quick),
     "classic": lambda options: returns.classic(options.quick),
     "search": lambda options: searching.fair_bar(options.quick),
     "optuna": lambda options: searching.beside_optuna(options.quick),

@@ -21,7 +21,7 @@ def table(quick: bool) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # many processes share the card
     with harness.worker() as call:
         if call(_platform) != "gpu" and not quick:
-            raise SystemExit("JAX sees no GPU: install jax[cuda13]")
+            raise SystemExit("JAX sees no GPU: install the extra 'cuda'")
         machine = call(harness.machine)
     command = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", "tests/test_gpu.py"]
     tests = subprocess.Popen(command, cwd=harness.ROOT)

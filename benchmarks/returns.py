@@ -42,7 +42,7 @@ REFERENCE = {
     "navix/Navix-DoorKey-5x5-v0": (0.95, "best 1"),
     "gymnasium/Hopper-v5": (None, "on v4, SAC 1,103 after 100k and 2,787 after 1M"),
 }
-_METHODS = ("actor_critic", "ppo", "a2c", "stream", "reinforce")  # each keeps one colour
+_METHODS = ("actor_critic", "ppo", "a2c", "stream", "reinforce", "sac")  # each keeps one colour
 _LUCKY = ("UmbrellaChain-bsuite", "FrozenLake-misc", "BernoulliBandit-misc")  # these get more episodes
 _REPORTING_SEED = 90_210  # never used for tuning
 
@@ -111,7 +111,7 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
 
     config, grid_game = ac.preset(env, name) if name else ac.Config(env), "MinAtar" in env
     seeds = 2 if quick or (grid_game and not name) else 3 if grid_game else 16 if name else 4
-    seeds = 2 if "/" in env else seeds
+    seeds = 3 if name == "sac" else 2 if "/" in env else seeds
     config = config.replace(total_steps=50_000) if quick else config
     digest = hashlib.sha256(f"{as_toml(config)}{seeds}".encode()).hexdigest()[:8]
     directory = harness.OUTPUT / "returns" / f"{env}-{name or 'defaults'}-{digest}"

@@ -13,13 +13,17 @@ from benchmarks.contenders import Workload
 
 CARTPOLE = "CartPole-v1"
 WORKLOADS = (
-    Workload("One-step, CartPole", CARTPOLE, 4096, 1, 1, 1, updates=1000, target=2),
+    Workload("One-step, CartPole", CARTPOLE, 4096, 1, 1, 1, updates=1000, target=2.5),
     Workload("A2C, CartPole", CARTPOLE, 4096, 8, 1, 1, updates=120, target=2.5),
-    Workload("PPO, CartPole, wide", CARTPOLE, 2048, 32, 4, 32, updates=16, target=2),
-    Workload("PPO, CartPole, 32 seeds", CARTPOLE, 4, 128, 4, 4, updates=80, seeds=32, target=2),
-    Workload("PPO, CartPole, one small run", CARTPOLE, 4, 128, 4, 4, updates=800, target=1.3),
-    Workload("PPO, Pendulum", "Pendulum-v1", 100, 100, 10, 10, updates=40, target=2),
-    Workload("PPO, Breakout-MinAtar, flattened", "Breakout-MinAtar", 64, 128, 4, 8, updates=30, target=2),
+    Workload("PPO, CartPole, wide", CARTPOLE, 2048, 32, 4, 32, updates=16, target=2.5),
+    Workload("PPO, CartPole, 32 seeds", CARTPOLE, 4, 128, 4, 4, updates=80, seeds=32, target=2.3),
+    Workload("PPO, CartPole, one small run", CARTPOLE, 4, 128, 4, 4, updates=800, target=2),
+    Workload("PPO, Pendulum", "Pendulum-v1", 100, 100, 10, 10, updates=40, target=2.5),
+    Workload("PPO, Breakout-MinAtar, flattened", "Breakout-MinAtar", 64, 128, 4, 8, updates=30, target=1.8),
+)
+ONE_ENVIRONMENT = (
+    Workload("One-step, CartPole", CARTPOLE, 1, 1, 1, 1, updates=50_000, target=2.5),
+    Workload("One-step, Acrobot, 48×48×48", "Acrobot-v1", 1, 1, 1, 1, 40_000, hidden=(48, 48, 48), target=2),
 )
 _OTHER_ENVIRONMENTS = [
     "Acrobot-v1",

@@ -24,9 +24,9 @@ _LARGE |= {
 }
 # The return that counts as solved, how many times sooner we aim to be, and Rejax's settings.
 TASKS: dict[str, tuple[float, int, dict[str, Any]]] = {
-    "CartPole-v1": (475, 4, _SMALL),
-    "Acrobot-v1": (-90, 4, _SMALL | {"normalize_observations": True}),
-    "Pendulum-v1": (-200, 20, _LARGE),
+    "CartPole-v1": (475, 10, _SMALL),
+    "Acrobot-v1": (-90, 10, _SMALL | {"normalize_observations": True}),
+    "Pendulum-v1": (-200, 10, _LARGE),
 }
 _FRESH_SEEDS = range(5000, 5016)
 
@@ -93,3 +93,44 @@ def from_process_start(quick: bool) -> None:
     harness.row(
         "From process start", f"{seconds[0][0]:.2f}", f"{ours:.2f}", f"{peer:.2f}", f"{ours / peer:.0%}"
     )
+
+
+_LADDERS = {  # the lengths to try, and the environments
+    ("SAC", "TD3"): ([2000 * 2**n for n in range(4)], 1),
+    ("ActorCritic", "A2C", "PPO"): ([62_500 * 2**n for n in range(6)], 64),
+}
+
+
+def by_method(quick: bool) -> None:
+    """Each untuned method's shortest run, of a doubling series, after which 3 of 4 greedy policies solve a task."""
+    envs = ["Pendulum-v1", "Acrobot-v1"][: 1 if quick else None]
+    harness.heading("Method", *(f"{env}: steps, seconds" for env in envs))
+    with harness.worker(all_cores=True) as call:
+        for methods, (lengths, num_envs) in _LADDERS.items():
+            for method in methods[: 1 if quick else None]:
+                harness.row(
+                    method,
+                    *(
+                        call(_shortest, env, method, num_envs, lengths[: 1 if quick else None])
+                        for env in envs
+                    ),
+                )
+
+
+def _shortest(env: str, method: str, num_envs: int, lengths: list[int]) -> str:
+    import jax
+
+    import ac_jax as ac
+
+    for steps in lengths:
+        try:
+            config = ac.Config(env, algorithm=getattr(ac, method)(), num_envs=num_envs, total_steps=steps)
+        except ac.ConfigError:
+            return "does not apply"
+        study, key = ac.sweep(config, jax.random.key(_FRESH_SEEDS[0]), seeds=4), jax.random.key(0)
+        scores = [
+            ac.evaluate(config, study.agent(0, seed), key, greedy=True).returns.mean() for seed in range(4)
+        ]
+        if sorted(scores)[1] >= TASKS[env][0]:
+            return f"{steps:,}, {harness.alone(functools.partial(contenders.ours, lambda c=config: c), 1).median:.2g}"
+    return f"not within {lengths[-1]:,}"

@@ -48,7 +48,10 @@ def test_notebooks_run_and_are_stored_with_their_pictures(path, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "parts",
-    ["same-work random-work solve start-up defaults", "scaling memory features overhead coverage returns"],
+    [
+        "same-work random-work solve start-up defaults off-policy",
+        "scaling memory features overhead coverage returns classic search optuna",
+    ],
 )
 def test_the_benchmarks_run(parts):
     assert run_python("-m", "benchmarks", "--quick", *parts.split()).count("| --- |") >= len(parts.split())
