@@ -35,7 +35,7 @@ class Workload:
         """With ac_jax's metrics and normalisation on."""
         import ac_jax as ac
 
-        algorithm = getattr(ac, self.method)(batch_size=self.batch, warmup_steps=_WARMUP)
+        algorithm = getattr(ac, self.method)(batch_size=self.batch, warmup_steps=_WARMUP, n_step=1)
         model = ac.MLP(self.hidden, "relu")
         return ac.Config(
             self.env, algorithm=algorithm, model=model, num_envs=self.envs, total_steps=self.steps

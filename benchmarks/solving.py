@@ -102,7 +102,7 @@ _LADDERS = {  # the lengths to try, and the environments
 
 
 def by_method(quick: bool) -> None:
-    """Each untuned method's shortest run, of a doubling series, after which 3 of 4 greedy policies solve a task."""
+    """Each untuned method's shortest run after which 3 of 4 greedy policies reach the threshold."""
     envs = ["Pendulum-v1", "Acrobot-v1"][: 1 if quick else None]
     harness.heading("Method", *(f"{env}: steps, seconds" for env in envs))
     with harness.worker(all_cores=True) as call:
@@ -132,5 +132,6 @@ def _shortest(env: str, method: str, num_envs: int, lengths: list[int]) -> str:
             ac.evaluate(config, study.agent(0, seed), key, greedy=True).returns.mean() for seed in range(4)
         ]
         if sorted(scores)[1] >= TASKS[env][0]:
-            return f"{steps:,}, {harness.alone(functools.partial(contenders.ours, lambda c=config: c), 1).median:.2g}"
+            timing = harness.alone(functools.partial(contenders.ours, lambda c=config: c), rounds=1)
+            return f"{steps:,}, {timing.median:.2g}"
     return f"not within {lengths[-1]:,}"

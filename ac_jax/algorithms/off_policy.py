@@ -47,12 +47,12 @@ class OffPolicyAlgorithm(Algorithm):
         reward_step: How fast R̄ follows the mean value, in each update.
     """
 
-    batch_size: Count = 256
+    batch_size: Count = 128
     replay_size: Count = 1_000_000
     warmup_steps: Whole = 500
     updates_per_step: Positive = 1.0
-    tau: Fraction = 0.01
-    n_step: Count = 1
+    tau: Fraction = 0.03
+    n_step: Count = 3
     reward_step: Fraction = 0.005
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:

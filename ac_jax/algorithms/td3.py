@@ -27,12 +27,13 @@ class TD3(OffPolicyAlgorithm):
         policy_delay: The critics' updates for each one of the actor and of the targets.
     """
 
-    action_noise: NonNegative = 0.2
-    target_noise: NonNegative = 0.2
+    action_noise: NonNegative = 0.1
+    target_noise: NonNegative = 0.05
     noise_clip: NonNegative = 0.5
     policy_delay: Count = 2
 
     network_steps = Pair(1e-3, 3e-3)
+    network_warmup = 0.1  # an untrained critic can drive tanh to where its gradient vanishes
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:
         """The critics every time; the actor and the targets at every `policy_delay`th."""
