@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,8 @@ class OffPolicyAlgorithm(Algorithm):
         warmup_steps: Steps before the first update. A new agent takes them uniformly at random.
         updates_per_step: Updates for each step of any environment: 0.25 is one for every four.
         tau: How far the target networks move towards the learned ones, each time.
-        n_step: The rewards in a target, before it bootstraps.
+        n_step: The rewards in a target, before it bootstraps. None is 3 for a network on a task with
+            episodes, and otherwise 1.
         reward_step: How fast R̄ follows the mean value, in each update.
     """
 
@@ -52,7 +53,7 @@ class OffPolicyAlgorithm(Algorithm):
     warmup_steps: Whole = 500
     updates_per_step: Positive = 1.0
     tau: Fraction = 0.03
-    n_step: Count = 3
+    n_step: Count | None = None
     reward_step: Fraction = 0.005
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:
@@ -68,7 +69,7 @@ class OffPolicyAlgorithm(Algorithm):
 
         def learn(index: Array, learner: Learner) -> Learner:
             for_steps, for_noise = jax.random.split(jax.random.fold_in(batch.key, index))
-            drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step)
+            drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step or 1)
             noise = batch.normal(for_noise, (2, self.batch_size, learner.agent.actions.space.size))
             return self.learn(learner, drawn, noise, first + index, batch)
 
@@ -109,6 +110,11 @@ class OffPolicyAlgorithm(Algorithm):
         return learner._replace(
             shared=learner.shared._replace(target=learner.shared.target._replace(**target))
         )
+
+    def with_default_steps(self, model: Model, environment: Environment, terms: int = 1) -> Self:
+        """Longer targets spread a reward sooner, but old actions bias them: most where values are close."""
+        longer = model.neural and environment.time_limit != "none" and self.objective == "discounted"
+        return Algorithm.with_default_steps(self.filled(n_step=3 if longer else 1), model, environment, terms)
 
     def kept_steps(self, total_steps: int) -> int:
         return min(self.replay_size, total_steps)
