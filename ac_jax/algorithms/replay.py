@@ -1,6 +1,6 @@
 """The replay buffer of a batch of environments: a ring for each, of raw observations and raw rewards."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,17 +49,19 @@ def drawn(buffer: Stored, added: Array | int, key: Array, count: int, n_step: in
     num_envs, slots = buffer.first.shape
 
     def one(key: Array, ring: Array) -> Replayed:
-        def at(slot: Array, arrays: Array | list[Array]) -> Array:
+        def at(slot: Array, arrays: Any) -> Any:
             return jax.tree.map(lambda x: x.at[ring, slot].get(mode="promise_in_bounds"), arrays)
 
         places, exist = replay.window(key, slots, added, n_step)
         kept = replay.same_episode(at(places, buffer.first), exist) if n_step > 1 else jnp.ones(1, bool)
         last = (places[0] + kept.sum() - 1) % slots
         return Replayed(
-            *at(places[0], [buffer.observation, buffer.action]),
+            at(places[0], buffer.observation),
+            at(places[0], buffer.action),
             at(places, buffer.raw_reward),
             kept,
-            *at(last, [buffer.next_observation, buffer.terminated]),
+            at(last, buffer.next_observation),
+            at(last, buffer.terminated),
         )
 
     for_slots, for_rings = jax.random.split(key)
@@ -69,4 +71,4 @@ def drawn(buffer: Stored, added: Array | int, key: Array, count: int, n_step: in
 
 
 def _kept(steps: Experience) -> Stored:
-    return Stored(*(getattr(steps, name) for name in Stored._fields[:-1]), first=steps.time == 0)
+    return Stored._make([*(getattr(steps, name) for name in Stored._fields[:-1]), steps.time == 0])

@@ -61,6 +61,7 @@ class SAC(OffPolicyAlgorithm):
 
     def _soft_value(self, agent: Agent, params: Any, alpha: Array, observation: Any, noise: Array) -> Any:
         """V(S); the actor's objective, which is V(S) but for the weight of relative values; and H* − H."""
+        assert self.target_entropy is not None, "with_default_steps settles it"
         policy: Any = agent.policy(params.actor, observation)
         if isinstance(policy, core.Softmax):
             (first, _), (second, _) = self.both(agent.critic, params, observation)

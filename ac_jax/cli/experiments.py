@@ -51,7 +51,8 @@ def search(options: Namespace) -> None:
         files.require_writable(options.save)
     arguments = _arguments(options, "budget", "method", "score", "last")
     found = ac.search(config, space=grid_from(options), **arguments)
-    summary, facts = found.summary(0), {"steps": found.steps, "diverged": found.diverged}
+    summary = found.summary(0)
+    facts: dict[str, Any] = {"steps": found.steps, "diverged": found.diverged}
     try:
         facts["schedule"] = [{"step": step, "setting": setting} for step, setting in found.schedule]
         if options.method != "population":

@@ -126,7 +126,7 @@ class Squashed(NamedTuple):
     def entropy(self) -> Array:
         """The differential entropy, by Gauss–Hermite quadrature."""
         points, weights = np.polynomial.hermite_e.hermegauss(8)
-        return -jnp.average(jax.vmap(self.drawn)(points)[1], weights=weights)
+        return -jnp.average(jax.vmap(self.drawn)(jnp.asarray(points))[1], weights=weights)
 
     def log_barrier(self) -> Array:
         """0, as for a Gaussian."""
@@ -154,7 +154,9 @@ class Deterministic(NamedTuple):
         """0."""
         return jnp.zeros(())
 
-    log_barrier = entropy
+    def log_barrier(self) -> Array:
+        """0."""
+        return jnp.zeros(())
 
     def sample(self, key: Array) -> Array:
         """The action."""

@@ -75,6 +75,6 @@ def _returns_at(shares: np.ndarray, study: Any) -> list[np.ndarray]:
     curves = []
     for (steps, values), diverged in zip(runs, study.diverged[0], strict=True):
         known = np.isfinite(values)
-        points = (steps[known] / steps[-1], values[known]) if known.any() else ([0], [np.nan])
-        curves.append(np.interp(shares, *points, left=np.nan, right=np.nan if diverged else None))
+        places, seen = (steps[known] / steps[-1], values[known]) if known.any() else ([0], [np.nan])
+        curves.append(np.interp(shares, places, seen, left=np.nan, right=np.nan if diverged else None))
     return curves

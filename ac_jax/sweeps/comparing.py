@@ -85,7 +85,7 @@ def compare(
 
 
 def _config(name: str, method: Any, env: Any, total_steps: int | None) -> Config:
-    length = {} if total_steps is None else {"total_steps": total_steps}
+    length: dict[str, Any] = {} if total_steps is None else {"total_steps": total_steps}
     if isinstance(method, Algorithm):
         return Config(env, algorithm=method, **length)
     if isinstance(method, Config):

@@ -35,7 +35,7 @@ def optimality_gap(scores: ArrayLike) -> np.ndarray:
 
 def share_above(threshold: float, scores: ArrayLike) -> np.ndarray:
     """One point of a performance profile, along the last axis."""
-    return np.greater(scores, threshold).mean(axis=-1)
+    return (np.asarray(scores) > threshold).mean(axis=-1)
 
 
 def estimate(
@@ -48,7 +48,7 @@ def estimate(
     table, generator = np.atleast_2d(np.asarray(scores, float)), np.random.default_rng(0)
     blocks = np.array_split(np.arange(redraws), 1 + redraws * table.size // 2**22)  # bounds the memory
     redrawn = [statistic(_redrawn(table, generator, len(each)).reshape(len(each), -1)) for each in blocks]
-    interval = _interval(np.concatenate(redrawn), *table.shape, widened)
+    interval = _interval(np.concatenate(redrawn), len(table), table.shape[1], widened)
     return Estimate(float(statistic(table.ravel())), *interval)
 
 

@@ -35,7 +35,8 @@ def applied(closed: core.ClosedJaxpr, rule: Rule, everywhere: bool = False) -> c
 
 def calling(function: Callable, like: core.JaxprEqn) -> core.JaxprEqn:
     """An equation with the same inputs and outputs as another, which calls a function."""
-    shapes = (jax.ShapeDtypeStruct(value.aval.shape, value.aval.dtype) for value in like.invars)
+    kinds: list[Any] = [value.aval for value in like.invars]
+    shapes = (jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in kinds)
     (call,) = jax.make_jaxpr(jax.jit(function))(*shapes).eqns
     return call.replace(invars=like.invars, outvars=like.outvars)
 
