@@ -70,7 +70,7 @@ def _cost(job: Job, length: int) -> int:
 
 def _short_length(job: Job) -> int:
     """Long enough for some updates after any warm-up, with the largest values in the space."""
-    largest = job.run_of(job.space.at(np.ones(len(job.space.fields))), job.config.total_steps).plan()
+    largest = job.run_of(job.space.largest, job.config.total_steps).plan()
     least = max(
         _FEWEST_UPDATES * plan.update_steps + 2 * getattr(plan.algorithm, "warmup_steps", 0)
         for plan in (largest, job.config.plan())
@@ -85,8 +85,8 @@ def _climbed(
     alive, notes, pooled = np.arange(len(settings)), [], np.zeros((2, len(settings), 0))
     # With as many windows and as wide stacks in every rung, they all share their compilations.
     windows = int(np.clip(rungs[0].length // job.config.plan().update_steps, 1, LOG_POINTS))
-    only_floats = all(isinstance(value, float) for setting in settings for value in setting.values())
-    suiting = [rung.settings * rung.seeds for rung in rungs] if only_floats else ()
+    kinds = len({repr([x for x in each.values() if not isinstance(x, float)]) for each in settings})
+    suiting = [max(rung.settings * rung.seeds // kinds, 1) for rung in rungs]
     for stage, rung in enumerate(rungs, 1):
         alive, cost = alive[: rung.settings], _cost(job, rung.length)
         own = [settings[number] for number in alive]

@@ -41,6 +41,12 @@ class Space:
         """Below this, a search would leave choices untried, or hardly see a range."""
         return int(min(max(2 * len(self.fields) + 2, self._longest_list), self._size))
 
+    @property
+    def largest(self) -> Setting:
+        """The largest value of each field that has whole numbers."""
+        ends = {path: [x.at(1.0)] if isinstance(x, Uniform) else x for path, x in self.fields.items()}
+        return {path: max(values) for path, values in ends.items() if all(type(x) is int for x in values)}
+
     def at(self, point: np.ndarray) -> Setting:
         """The setting at a point."""
         return {
