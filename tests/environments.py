@@ -161,7 +161,7 @@ class Match(environment.Environment):
         return self._observe(cue), MatchState(cue, 0)
 
     def step_env(self, key, state, action, params):
-        if self.actions == "box":
+        if self.actions in ("box", "bounded"):
             right = (action[0] > 2) == state.cue
         elif self.actions == "several":
             right = (action[0] == state.cue) & (action[1] == 2 * state.cue)
@@ -184,7 +184,8 @@ class Match(environment.Environment):
     def action_space(self, params):
         box = spaces.Box(np.array([1.0, -np.inf]), np.array([3.0, 0.5]), (2,))
         several = spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)])
-        return {"box": box, "discrete": spaces.Discrete(2), "several": several}[self.actions]
+        known = {"box": box, "bounded": spaces.Box(1.0, 3.0, (2,)), "several": several}
+        return (known | {"discrete": spaces.Discrete(2)})[self.actions]
 
 
 match = functools.cache(Match)

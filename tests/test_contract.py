@@ -39,9 +39,9 @@ OFF_POLICY = {"sac": ac.SAC(**_REPLAYING), "td3": ac.TD3(**_REPLAYING)}
 # These take long to compile, so not every pair is covered.
 OFF_POLICY_ROWS = [
     ("sac", "tabular", "discrete", "several"),
-    ("sac", "conv", "grid", "box"),
+    ("sac", "conv", "grid", "bounded"),
     ("sac", "tiles", "box", "discrete"),
-    ("td3", "own", "dict", "box"),
+    ("td3", "own", "dict", "bounded"),
 ]
 MODELS = {
     "tabular": ac.Tabular(),

@@ -20,7 +20,7 @@ ROWS = {
     name: (*name.split("-"), READS.get(name.split("-")[1], ["dict"])[0], ACTIONS[index % 3])
     for index, name in enumerate(PAIRS.split())
 }
-ROWS |= {f"{method}-mlp": (method, "mlp", "box", "box") for method in OFF_POLICY}
+ROWS |= {f"{method}-mlp": (method, "mlp", "box", "bounded") for method in OFF_POLICY}
 QUICK = ("ppo-mlp",)
 
 
