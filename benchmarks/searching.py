@@ -79,7 +79,7 @@ def beside_optuna(quick: bool) -> None:
     """Tuning one PPO, with compilation. Each library trains its own winner again, on 16 fresh seeds."""
     harness.heading("Repeat", "ac_jax, s", "Its winner", "Optuna and Rejax, s", "Their winner", "Sooner")
     for seed in range(_FIRST_KEY, _FIRST_KEY + (1 if quick else 3)):
-        trials = 12 if quick else _TRIALS
+        trials = 24 if quick else _TRIALS
         with harness.worker(all_cores=True) as call:
             mine, my_score = call(_our_search, seed, trials * _RACE.steps // 3)
         with harness.worker() as call:

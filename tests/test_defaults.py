@@ -107,3 +107,10 @@ def test_untuned_methods_find_the_cliff_s_edge_and_stop_the_mass_in_any_units(me
         config = ac.Config(task, algorithm=method())
         returns = ac.evaluate(config, ac.train(config, KEY).agent, KEY, 2048, greedy=True).returns
         assert returns.mean() / unit > 1.16 * task.optimum
+
+
+@pytest.mark.parametrize(("steps", "factor"), [(100_000, 1), (500_000, 0.26), (10**6, 0.13), (10**7, 0.13)])
+def test_a_short_run_does_not_wait_for_a_slow_critic(steps, factor):
+    config = ac.Config("Acrobot-v1", total_steps=steps)
+    assert config.plan().algorithm.slow_critic == pytest.approx(factor)
+    assert config.replace(algorithm=ac.ActorCritic(slow_critic=0.5)).plan().algorithm.slow_critic == 0.5

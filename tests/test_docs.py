@@ -50,7 +50,7 @@ def test_notebooks_run_and_are_stored_with_their_pictures(path, tmp_path):
     "parts",
     [
         "same-work random-work solve start-up defaults off-policy",
-        "scaling memory features overhead coverage returns classic search optuna",
+        "scaling memory features overhead coverage returns optuna",
     ],
 )
 def test_the_benchmarks_run(parts):

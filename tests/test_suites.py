@@ -145,7 +145,7 @@ def test_jumanji_s_masks_keep_every_action_legal():
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (lambda: "jumanji/Connector-v2", "several agents"),
+        (lambda: "jumanji/Connector-v3", "several agents"),
         (lambda: "pgx/tic_tac_toe", "2 players"),
         (lambda: "Brax/hoper", "did you mean 'hopper'"),
         (lambda: __import__("brax.envs").envs.create("fast"), "without its AutoResetWrapper"),

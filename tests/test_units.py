@@ -27,7 +27,7 @@ BOUNDED = Toy(observation_space=lambda params: spaces.Box(-2 * params.unit, 2 * 
         (COIN, ac.Linear()),
         (BOUNDED, ac.TileCoding(tilings=2, tiles=4)),
         (COIN, ac.MLP((8,))),
-        pytest.param(GRID, ac.Conv((8,), channels=(4,)), marks=pytest.mark.slow),
+        pytest.param(GRID, ac.Conv((16,), channels=(8,)), marks=pytest.mark.slow),
         pytest.param(COIN, ac.Recurrent((8,), memory_size=8), marks=pytest.mark.slow),
     ],
     ids=lambda value: type(value).__name__,

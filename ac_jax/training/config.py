@@ -119,7 +119,7 @@ class Config(Settings):
             default if getattr(self, name) is None else getattr(self, name)
             for name, default in defaults.switches(model, algorithm).items()
         )
-        algorithm = defaults.completed(algorithm, model, environment)
+        algorithm = defaults.completed(algorithm, model, environment, self.total_steps / self.num_envs)
         plan = Plan(environment, algorithm, model, None, normalize, scale, self.num_envs, stagger, hold_noise)
         return plan.scheduled(self.total_steps, self.log_points)
 

@@ -1,4 +1,4 @@
-"""What is chosen where a config leaves it open. It follows from the spaces and the time limit alone."""
+"""What is chosen where a config leaves it open. It follows from the spaces, the time limit and the budget."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from ac_jax.models.linear import Tabular
 from ac_jax.models.neural import MLP, Conv
 
 _LARGEST_TABLE = 4096  # weights; beyond that, a network's generalising pays
+_USUAL_STEPS = 1_000_000 / 64  # of each environment
 
 
 def model_for(environment: Environment, algorithm: Algorithm) -> Model:
@@ -45,8 +46,8 @@ def switches(model: Model, algorithm: Algorithm) -> dict[str, Any]:
     }
 
 
-def completed(algorithm: Algorithm, model: Model, environment: Environment) -> Algorithm:
-    """The method, with all its open fields settled."""
+def completed(algorithm: Algorithm, model: Model, environment: Environment, steps_each: float) -> Algorithm:
+    """The method, with all its open fields settled, for a run of so many steps in each environment."""
     endless, limit, gamma = environment.time_limit == "none", environment.longest_episode, 0.99
     # A network's errors add up along the horizon, and steer the actor wrongly where they outweigh the
     # differences between actions. Those are smallest in smooth control, and in tasks with no ending.
@@ -58,4 +59,8 @@ def completed(algorithm: Algorithm, model: Model, environment: Environment) -> A
     # Where nothing ends, all values share an offset that would swamp their differences.
     centring = endless and algorithm.can_centre and not by_the_book(model, algorithm)
     algorithm = algorithm.filled(reward_step=0.1 if centring and algorithm.center_rewards is None else 0.01)
-    return algorithm.filled(center_rewards=centring).with_default_steps(model, environment)
+    settled: Any = algorithm.filled(center_rewards=centring).with_default_steps(model, environment)
+    if getattr(algorithm, "slow_critic", 1) is None and settled.slow_critic:
+        # A short run has no time to wait for a slow critic.
+        return settled.replace(slow_critic=min(settled.slow_critic * max(_USUAL_STEPS / steps_each, 1), 1.0))
+    return settled
