@@ -82,7 +82,7 @@ MISTAKES = {
 @pytest.mark.parametrize("message", MISTAKES)
 def test_mistake(message, compilations):
     for env in (CARTPOLE, "Acrobot-v1", "Pendulum-v1", "MetaMaze-misc"):
-        ac.make(env)  # gymnax's own constructors compile a little
+        assert ac.make(env).default_params  # gymnax's own constructors compile a little
     compilations.clear()
     with pytest.raises(ac.ConfigError, match=message) as caught:
         MISTAKES[message]()

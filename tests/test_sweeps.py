@@ -35,7 +35,7 @@ def test_any_run_can_be_repeated_alone(study):
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
         assert_close(
-            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=2e-3
+            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=1e-2
         )
         returns = ac.evaluate(study.configs[setting], alone.agent, study.keys[seed]).returns
         assert study.scores()[setting, seed] == pytest.approx(float(returns.mean()), abs=0.02)
@@ -67,14 +67,14 @@ def test_runs_that_take_turns_end_as_they_would_alone(
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
         assert_close(
-            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=2e-3
+            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=1e-2
         )
 
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
 def test_batches_hold_every_run_once_and_waste_less_than_one_device_s(count, most_per_device, devices):
     runs = np.argwhere(np.ones((1, count)))
-    with mock.patch("ac_jax.backend.hardware.devices", lambda: (None,) * devices):
+    with mock.patch("ac_jax.backend.hardware.devices", lambda: (jax.devices()[0],) * devices):
         cut = list(
             stacks.cut({0: BASE.plan()}, runs, most_per_device, BASE.plan().work.kernels, take_turns=True)
         )

@@ -9,6 +9,7 @@ class Kernels(NamedTuple):
     """What the options depend on in a program's work."""
 
     sparse: bool = False  # it sums a few rows of a table
+    long_sums: bool = False  # added up one by one, they would lose digits
     large: bool = False  # worth handing to an idle core
     tiny: bool = False  # its arrays are so small that the whole program is best one kernel
     runs_once: bool = False
@@ -27,17 +28,17 @@ def _for_cpu(kernels: Kernels, devices: int) -> dict[str, Any]:
         "xla_backend_optimization_level": 0 if kernels.runs_once else 1,
         "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies in each loop
         "xla_cpu_prefer_vector_width": 512,
-        "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes three kernels of each short sum
     }
+    skipped = [] if kernels.long_sums else ["tree_reduction_rewriter"]  # it makes three kernels of each sum
     if not kernels.large:  # they stay on one thread
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if devices > 1 or kernels.tiny:  # no core is free to help with a kernel
-        options["xla_disable_hlo_passes"] += ",cpu-parallel-task-assigner"
+        skipped.append("cpu-parallel-task-assigner")
     if kernels.sparse:  # a sum that goes to a library cannot fuse with the gather before it
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if kernels.tiny:
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
-    return options
+    return options | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def _for_gpu(kernels: Kernels) -> dict[str, Any]:

@@ -50,7 +50,8 @@ class Work(NamedTuple):
         """For so many runs side by side."""
         inputs = runs * self.inputs_per_gradient(self.rows)
         large = lone_device() and self._is_network and inputs * self._network_size >= 1024
-        return Kernels(sparse=self.arithmetic == "sparse", large=large)
+        sparse = self.arithmetic == "sparse"  # only then do sums not go to a library, which is exact enough
+        return Kernels(sparse=sparse, long_sums=sparse and self.rows * self.depth > 2**16, large=large)
 
     def kernels_alone(self) -> Kernels:
         """For one run that has the program to itself, and whose state may be copied in each call."""
