@@ -23,6 +23,12 @@ GRID = {"algorithm.actor_step": [0.0, 0.1, 0.01], "env_params.bonus": [0.0, 10.0
 PROGRAMS = 2  # that a group compiles: its start, and its loop
 
 
+def assert_same_metrics(study, setting, seed, alone):
+    for name, values in alone.metrics.items():
+        rounding = 5e-3 if name == "explained_variance" else 1e-5  # it is a difference of near sums
+        assert_close(study.metrics[name][setting, seed], values, rtol=2e-3, atol=rounding, err_msg=name)
+
+
 @pytest.fixture(scope="module")
 def study():
     return ac.sweep(BASE, KEY, seeds=5, grid=GRID)
@@ -34,9 +40,7 @@ def test_any_run_can_be_repeated_alone(study):
     for setting, seed in [(0, 0), (3, 4), (4, 2)]:
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
-        assert_close(
-            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=1e-2
-        )
+        assert_same_metrics(study, setting, seed, alone)
         returns = ac.evaluate(study.configs[setting], alone.agent, study.keys[seed]).returns
         assert study.scores()[setting, seed] == pytest.approx(float(returns.mean()), abs=0.02)
     assert (study.scores()[1::2] > 40).all(), "evaluation uses each run's own params"
@@ -66,9 +70,7 @@ def test_runs_that_take_turns_end_as_they_would_alone(
     for setting, seed in np.ndindex(3, 3):
         alone = ac.train(study.configs[setting], study.keys[seed])
         assert_close(study.agent(setting, seed), alone.agent)
-        assert_close(
-            {name: values[setting, seed] for name, values in study.metrics.items()}, alone.metrics, rtol=1e-2
-        )
+        assert_same_metrics(study, setting, seed, alone)
 
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
