@@ -73,10 +73,10 @@ def test_pooled_intervals_cover_the_truth_about_95_percent_of_the_time(statistic
 
 @pytest.mark.slow
 def test_the_chance_s_interval_covers_the_truth():
-    shifts, pairs = np.array([[0.0], [0.5], [1.0]]), np.random.default_rng(0).normal(size=(120, 2, 3, 10))
+    shifts, pairs = np.array([[0.0], [0.5], [1.0]]), np.random.default_rng(0).normal(size=(200, 2, 3, 10))
     truth = stats.norm.cdf(shifts / np.sqrt(2)).mean()
     estimates = (statistics.probability_of_improvement(first + shifts, second) for first, second in pairs)
-    assert 0.9 < np.mean([low <= truth <= high for _, low, high in estimates]) < 1
+    assert 0.91 < np.mean([low <= truth <= high for _, low, high in estimates]) < 0.99
 
 
 def test_methods_are_trained_on_each_task_and_a_directory_keeps_them(tmp_path):
