@@ -53,13 +53,13 @@ def _space() -> dict[str, Any]:
     }
 
 
-def _searches(env: str, method: str, budget: int, repeats: int, first_key: int = _FIRST_KEY) -> np.ndarray:
+def _searches(env: str, method: str, budget: int, repeats: int) -> np.ndarray:
     import jax
 
     import ac_jax as ac
 
     config, rows = ac.preset(env, "quick").replace(total_steps=TASKS[env]), []
-    for seed in range(first_key, first_key + repeats):
+    for seed in range(_FIRST_KEY, _FIRST_KEY + repeats):
         began = time.perf_counter()
         found = ac.search(config, jax.random.key(seed), space=_space(), budget=budget, method=method)
         seconds = time.perf_counter() - began

@@ -62,10 +62,7 @@ def _fresh_scores(env: str) -> list[float]:
 
 
 def _peer(env: str) -> Callable:
-    import jax
-
-    train = jax.jit(contenders.rejax_agent("PPO", env, **TASKS[env][2]).train)
-    return lambda seed: jax.block_until_ready(train(jax.random.PRNGKey(seed)))
+    return contenders.trainer(contenders.rejax_agent("PPO", env, **TASKS[env][2]), seeds=1)
 
 
 def from_process_start(quick: bool) -> None:

@@ -69,7 +69,8 @@ class OffPolicyAlgorithm(Algorithm):
 
         def learn(index: Array, learner: Learner) -> Learner:
             for_steps, for_noise = jax.random.split(jax.random.fold_in(batch.key, index))
-            drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step or 1)
+            assert self.n_step is not None, "with_default_steps settles it"
+            drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step)
             noise = batch.normal(for_noise, (2, self.batch_size, learner.agent.actions.space.size))
             return self.learn(learner, drawn, noise, first + index, batch)
 
