@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import multiprocessing
 import platform
+import re
 import resource
 import statistics
 import time
@@ -109,6 +110,13 @@ def machine() -> str:
     return (
         f"{processor}; {devices}; Python {platform.python_version()}, {versions}, ac_jax {ac_jax.__version__}"
     )
+
+
+def matching(workloads: Sequence[Any], only: str, quick: bool) -> list[Any]:
+    """Those whose names match a pattern; or, to be quick, the first of them."""
+    if not (chosen := [work for work in workloads if re.search(only, work.name)]):
+        raise SystemExit(f"no workload's name matches {only!r}")
+    return chosen[: 1 if quick else None]
 
 
 def heading(*names: str) -> None:

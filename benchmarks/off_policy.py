@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -59,7 +58,7 @@ def compare(only: str, quick: bool) -> None:
     harness.heading(
         "Workload", "Steps", "ac_jax, steps/s", "Rejax", "Ratio (range)", "Target", "Compile, s (Rejax)"
     )
-    for work in [work for work in WORKLOADS if re.search(only, work.name)][: 1 if quick else None]:
+    for work in harness.matching(WORKLOADS, only, quick):
         work = dataclasses.replace(work, steps=_WARMUP + 8) if quick else work
         racers = [functools.partial(contenders.ours, work.config, work.seeds), functools.partial(peer, work)]
         ours, theirs = harness.race(racers, rounds=1 if quick else 3)

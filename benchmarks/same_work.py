@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import random
-import re
 import statistics
 from collections.abc import Callable, Sequence
 
@@ -56,9 +55,7 @@ def drawn_at_random(seed: int) -> list[Workload]:
 
 def compare(workloads: Sequence[Workload], only: str, quick: bool) -> None:
     """One row for each workload, and the geometric mean of the ratios."""
-    workloads = [work for work in workloads if re.search(only, work.name)][: 1 if quick else None]
-    if not workloads:
-        raise SystemExit(f"no workload's name matches {only!r}")
+    workloads = harness.matching(workloads, only, quick)
     with harness.worker(all_cores=True) as call:
         ceiling = call(_matrix_product_rate)
         flops = [call(_flops_per_step, work) for work in workloads]

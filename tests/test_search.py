@@ -1,6 +1,7 @@
 """`search`, on a task where a run's score is known from its settings."""
 
 import csv
+import signal
 from unittest import mock
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from ac_jax.sweeps.judging import Judge
 from ac_jax.sweeps.scores import Score
 from ac_jax.sweeps.space import Space
 from ac_jax.sweeps.trials import Job
-from tests.helpers import KEY, keys, same_bits
+from tests.helpers import KEY, finish, keys, same_bits, start_python
 from tests.toys import Toy, tiny
 
 
@@ -107,6 +108,26 @@ def test_a_broken_off_search_goes_on_to_the_same_winner(method, tmp_path):
         assert search(method, directory=tmp_path).trials
     with pytest.raises(ac.StorageError, match="budget is"):
         search(method, directory=tmp_path, budget=BUDGET + 1)
+
+
+KILLED_WHILE_WRITING = """
+import os, signal, sys
+from tests.test_search import search
+
+def die(event, arguments):
+    if event == "os.rename" and "rung-2" in str(arguments[1]) and str(arguments[1]).endswith(".npz"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die)
+search(directory=sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_search_that_is_killed_in_a_write_goes_on_to_the_same_winner(tmp_path):
+    killed = finish(start_python("-c", KILLED_WHILE_WRITING, tmp_path, JAX_NUM_CPU_DEVICES="2"))
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert search(directory=tmp_path).trials == search().trials
 
 
 @given(st.integers(2, 200), st.integers(1, 40), st.integers(0, 5))

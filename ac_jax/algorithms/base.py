@@ -64,6 +64,8 @@ class Algorithm(Settings):
     table_exploration: ClassVar[Any] = None  # the default `exploration` of `Tabular`
     # A promise that `update` combines environments through `batch` alone. A subclass does not inherit it.
     combines_through_batch: ClassVar[bool] = False
+    # The same promise for replayed steps, all of which go through `batch.portion`.
+    replays_through_batch: ClassVar[bool] = False
 
     # What the loop calls. A method overrides what it needs.
 

@@ -120,6 +120,9 @@ class Batch(Protocol):
     def normal(self, key: Array, shape: tuple[int, ...]) -> Array:
         """Standard normal noise."""
 
+    def portion(self, samples: Any, axis: int = 0) -> Any:
+        """Of replayed samples, those to work on here. `mean_gradient` of them is the mean over all."""
+
     def map(self, function: Callable, samples: Any) -> Any:
         """`jax.vmap(function)(samples)`."""
 

@@ -72,7 +72,7 @@ class OffPolicyAlgorithm(Algorithm):
             assert self.n_step is not None, "with_default_steps settles it"
             drawn = replay.drawn(buffer, steps, for_steps, self.batch_size, self.n_step)
             noise = batch.normal(for_noise, (2, self.batch_size, learner.agent.actions.space.size))
-            return self.learn(learner, drawn, noise, first + index, batch)
+            return self.learn(learner, batch.portion(drawn), batch.portion(noise, 1), first + index, batch)
 
         learner = jax.lax.fori_loop(np.uint32(0), end - first, learn, learner._replace(per_environment=None))
         report = jax.tree.map(

@@ -32,6 +32,7 @@ class SAC(OffPolicyAlgorithm):
     target_entropy: Real | None = None
     temperature_step: NonNegative = 3e-3
 
+    replays_through_batch = True
     network_steps = Pair(1e-3, 3e-3)
 
     def learn(self, learner: Learner, steps: Replayed, noise: Array, number: Array, batch: Batch) -> Learner:

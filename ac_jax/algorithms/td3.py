@@ -32,6 +32,7 @@ class TD3(OffPolicyAlgorithm):
     noise_clip: NonNegative = 0.5
     policy_delay: Count = 2
 
+    replays_through_batch = True
     network_steps = Pair(1e-3, 3e-3)
     network_warmup = 0.1  # an untrained critic can drive tanh to where its gradient vanishes
 

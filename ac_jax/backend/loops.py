@@ -1,6 +1,7 @@
 """Loops that stay cheap under `vmap`."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ac_jax.backend.hardware import PLAIN
+from ac_jax.backend.hardware import PLAIN, on_cpu
+from ac_jax.backend.memory import bytes_of
+
+_GROUP_BYTES = 2**15  # a CPU gains nothing from making more at once, and pays for the rows that are spare
 
 
 def largest(count: Any) -> Array:
@@ -63,10 +67,12 @@ def seldom(needed: Array, function: Callable, inputs: tuple, otherwise: Any, wor
     if PLAIN or not worth_it:
         return select(needed, typed(*inputs), otherwise)
 
+    most = _GROUP_BYTES // max(bytes_of(otherwise), 1) if on_cpu() else sys.maxsize
+
     @jax.custom_batching.custom_vmap
     def for_rows(needed: Array, inputs: Any, outputs: Any) -> Any:
         def fill_some(carry: Any) -> Any:
-            (rows,) = jnp.nonzero(carry[0], size=max(len(needed) // 32, 1), fill_value=len(needed))
+            (rows,) = jnp.nonzero(carry[0], size=max(min(len(needed) // 32, most), 1), fill_value=len(needed))
             new = jax.vmap(typed)(*jax.tree.map(lambda x: x.at[rows].get(mode="clip"), inputs))
             return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), carry, (False, new))
 

@@ -10,12 +10,14 @@ from ac_jax.backend.chunks import CHUNK, Arithmetic
 from ac_jax.backend.hardware import PLAIN, cache_factor, local_devices, lone_device, on_cpu, tuned_for_cpu
 from ac_jax.backend.memory import device_bytes
 from ac_jax.backend.options import Kernels
-from ac_jax.backend.shards import Shards
+from ac_jax.backend.shards import Copies, Shards
 
 _LEAST_ACCELERATOR_SHARE = 16_384
 _PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
 _CPU_ROWS = 128  # on each device: enough to hide the cost of launching each operation
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
+_LEAST_PORTION = 64  # inputs of the default network; with fewer, the exchange costs more than it saves
+_MOST_COPIED_BYTES = 256 * 2**20  # of a state that every device holds whole
 _CHEAP_RECORD_BYTES = 6 * 2**20
 # The most inputs of a gradient for which one kernel beats the libraries' many.
 _TINY_INPUTS: dict[Arithmetic, int] = {"sparse": 256, "linear": 256, "dense": 1}
@@ -32,6 +34,7 @@ class Work(NamedTuple):
     state_bytes: int  # of what it hands to the next
     inputs_per_gradient: Callable[[int], int]  # from so many rows; 0 if a device cannot have that many alone
     activation_bytes: Callable[[], int]  # of one input
+    portions: bool  # whether a gradient's inputs belong to no row, and may be dealt out
 
     def shards(self) -> Shards:
         """Over how many devices the rows are spread."""
@@ -45,6 +48,15 @@ class Work(NamedTuple):
         return next(
             (each for each in options if self.inputs_per_gradient(each.share) >= least), Shards(self.rows)
         )
+
+    def shards_alone(self) -> Shards:
+        """For one run that has the devices to itself."""
+        if self.portions and tuned_for_cpu() and self.state_bytes <= _MOST_COPIED_BYTES:
+            inputs = self.inputs_per_gradient(self.rows)
+            for devices in range(free_devices(), 1, -1):
+                if inputs % devices == 0 and inputs / devices * self._network_size >= _LEAST_PORTION:
+                    return Copies(self.rows, devices)
+        return self.shards()
 
     def kernels(self, runs: int = 1) -> Kernels:
         """For so many runs side by side."""

@@ -94,6 +94,14 @@ class Shards:
         flat, unravel = ravel_pytree(tree)
         return unravel(jax.lax.psum(flat, AXIS))
 
+    def portion(self, tree: Any, axis: int) -> Any:
+        """Of inputs that belong to no row, those that this device works on."""
+        return tree
+
+    def mean_over(self, inputs: int) -> tuple[float, Callable]:
+        """For so many inputs on this device: how many all have, and what adds up their sums."""
+        return inputs / self.share * self.rows, self.total
+
     def in_own_slot(self, vector: Array) -> Array:
         """A matrix whose `total` has each device's vector as a row."""
         return jnp.where(jnp.arange(self.devices)[:, None] == self._index, vector, 0.0)
@@ -105,3 +113,33 @@ class Shards:
     @property
     def _mesh(self) -> Mesh:
         return mesh(local_devices()[: self.devices])
+
+
+class Copies(Shards):
+    """Every device has all the rows, and repeats the others' work, but for its `portion` of some inputs."""
+
+    padded = False
+    _index = 0
+
+    @property
+    def share(self) -> int:
+        return self.rows
+
+    def spread(self, function: Callable, split: Any, state: Any, *shared: Any) -> Any:
+        return super().spread(function, False, state, *shared)
+
+    def shardings(self, split: Any) -> Any:
+        return super().shardings(False)
+
+    def total(self, tree: Any) -> Any:
+        return tree
+
+    def portion(self, tree: Any, axis: int) -> Any:
+        def own(array: Array) -> Array:
+            size = array.shape[axis] // self.devices
+            return jax.lax.dynamic_slice_in_dim(array, jax.lax.axis_index(AXIS) * size, size, axis)
+
+        return jax.tree.map(own, tree)
+
+    def mean_over(self, inputs: int) -> tuple[float, Callable]:
+        return inputs * self.devices, super().total

@@ -169,7 +169,7 @@ def first_state(plan: Plan, key: Any, start: Agent | None) -> loop.State:
 
 def advancing(plan: Plan) -> tuple[Shards, Program]:
     """Where a run lies, and the program for one slice of it."""
-    shards = plan.work.shards()
+    shards = plan.work.shards_alone()
     static, donated = (("shards", shards),), (False, loop.given_up(plan), False)
     return shards, Program(
         loop.advance,

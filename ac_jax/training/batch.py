@@ -46,6 +46,9 @@ class DeviceBatch:
     def normal(self, key: Array, shape: tuple[int, ...]) -> Array:
         return fence(jax.random.normal(key, (math.prod(shape),))).reshape(shape)
 
+    def portion(self, samples: Any, axis: int = 0) -> Any:
+        return self.shards.portion(samples, axis)
+
     def map(self, function: Callable, samples: Any) -> Any:
         return chunks.chunked_map(function, samples, self.plan.model.arithmetic, _steps_each(samples))
 
@@ -56,7 +59,7 @@ class DeviceBatch:
         return self.shards.total(jax.tree.map(mean, per_environment))
 
     def mean_gradient(self, objective: Callable, params: Any, samples: Any) -> tuple[Any, Any]:
-        count = len(jax.tree.leaves(samples)[0]) / self.shards.share * self.plan.num_envs  # over all devices
+        count, total = self.shards.mean_over(len(jax.tree.leaves(samples)[0]))
 
         def share_of_mean(params: Any, chunk: Any, counted: Array | bool) -> Any:
             outputs = chunks.masked(counted, jax.vmap(objective, (None, 0))(params, chunk))
@@ -66,7 +69,7 @@ class DeviceBatch:
             return jax.grad(share_of_mean, has_aux=True)(params, chunk, counted)
 
         counted = _is_real(samples) if self.has_padding else None
-        return self.shards.total(
+        return total(
             chunks.chunked_sum(gradient, samples, self.plan.model.arithmetic, _steps_each(samples), counted)
         )
 

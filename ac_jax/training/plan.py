@@ -128,7 +128,8 @@ class Plan(struct.PyTreeNode):
         )
         sizes = bytes_of(self.shapes.agent.params), rollout, state
         shape = self.num_envs, self.collection.length, self.model.arithmetic
-        return Work(*shape, *sizes, self._steps_per_gradient, self._activation_bytes)
+        portions = self._promises("replays_through_batch")
+        return Work(*shape, *sizes, self._steps_per_gradient, self._activation_bytes, portions)
 
     def check_limits(self) -> None:
         """Raise `ConfigError` if the parts cannot work together, or are past a fixed limit."""
@@ -167,10 +168,12 @@ class Plan(struct.PyTreeNode):
 
         return intermediate_bytes(both, self.shapes.agent)
 
+    def _promises(self, name: str) -> bool:
+        return vars(type(self.algorithm)).get(name, False) and not self.environment.on_host
+
     def _steps_per_gradient(self, num_envs: int) -> int:
         """0 where one device cannot have so many environments alone: plain `jnp` would see only those."""
-        divisible = vars(type(self.algorithm)).get("combines_through_batch") and not self.environment.on_host
-        if num_envs < self.num_envs and not divisible:
+        if num_envs < self.num_envs and not self._promises("combines_through_batch"):
             return 0
         try:
             return self.algorithm.steps_per_gradient(self.environment, self.model, num_envs)
