@@ -19,6 +19,10 @@ _TRAINING: dict[str, tuple[Any, ...]] = {
     "ActorCritic, Tabular": ("FrozenLake-misc", "ActorCritic", "Tabular", (1, 2e5), (2048, 8e6)),
     "ActorCritic, Linear": ("CartPole-v1", "ActorCritic", "Linear", (1, 2e5), (2048, 8e6)),
     "ActorCritic, TileCoding": ("MountainCar-v0", "ActorCritic", _TILES, (1, 1e5), (2048, 5e6)),
+    "PPO, MLP, shared": ("CartPole-v1", "PPO", {"name": "MLP", "shared": True}, (4, 1e5), (2048, 5e5)),
+    "PPO, MLP, Gymnasium": ("gymnasium/CartPole-v1", "PPO", "MLP", (4, 1e4), (256, 5e4)),
+    "SAC, MLP": ("Pendulum-v1", "SAC", "MLP", (1, 4e3), (64, 4e3)),
+    "TD3, MLP": ("Pendulum-v1", "TD3", "MLP", (1, 4e3), (64, 4e3)),
     "PPO, Conv": ("Breakout-MinAtar", "PPO", "Conv", (4, 5e3), (256, 2e4)),
     "PPO, Recurrent": ("CartPole-v1", "PPO", "Recurrent", (4, 2e4), (512, 1e5)),
 }
@@ -36,7 +40,7 @@ def table(quick: bool) -> None:
                 cells += [num_envs, call(_training_rate, fields | {"total_steps": steps}, rounds)]
             harness.row(name, *cells)
         harness.heading("Call", "Small", "Seconds", "Large", "Seconds")
-        for name, (contender, unit, *sizes) in _CALLS.items():
+        for name, (contender, unit, *sizes) in list(_CALLS.items())[: 3 if quick else None]:
             cells = []
             for size in [sizes[0]] * 2 if quick else sizes:
                 timing = call(harness.alone, functools.partial(contender, size), rounds)
@@ -76,10 +80,19 @@ def _act(batch: int) -> Callable:
     return lambda _: [np.asarray(agent.act(observations)) for _ in range(100)]
 
 
-def _save_and_load(num_envs: int) -> Callable:
+def _full_buffer(slots: int) -> Callable:
     import ac_jax as ac
 
-    result = _trained(num_envs, updates=1)
+    config = ac.Config("Acrobot-v1", algorithm=ac.SAC(warmup_steps=slots), num_envs=1000, total_steps=slots)
+    return _save_and_load(contenders.ours(lambda: config)(0))
+
+
+def _many_environments(num_envs: int) -> Callable:
+    return _save_and_load(_trained(num_envs, updates=1))
+
+
+def _save_and_load(result: Any) -> Callable:
+    import ac_jax as ac
 
     def round_trip(_: int) -> None:
         with tempfile.TemporaryDirectory() as directory:
@@ -89,21 +102,49 @@ def _save_and_load(num_envs: int) -> Callable:
     return round_trip
 
 
+def _small_run() -> Any:
+    import ac_jax as ac
+
+    config = ac.Config("CartPole-v1", model=ac.Linear(), num_envs=4, total_steps=4000)
+    return config, {"algorithm.actor_step": ac.LogUniform(1e-3, 1)}
+
+
 def _sweep(settings: int) -> Callable:
     import jax
 
     import ac_jax as ac
 
-    config = ac.Config("CartPole-v1", model=ac.Linear(), num_envs=4, total_steps=4000)
-    grid = {"algorithm.actor_step": ac.LogUniform(1e-3, 1)}
+    config, grid = _small_run()
     return lambda seed: ac.sweep(config, jax.random.key(seed), seeds=4, grid=grid, samples=settings).summary()
+
+
+def _search(budget: int) -> Callable:
+    import jax
+
+    import ac_jax as ac
+
+    config, space = _small_run()
+    return lambda seed: ac.search(config, jax.random.key(seed), space=space, budget=budget).best()
+
+
+def _compare(seeds: int) -> Callable:
+    import jax
+
+    import ac_jax as ac
+
+    config = _small_run()[0]
+    methods = {"default": config, "slow": config.replace(algorithm=ac.ActorCritic(actor_step=1e-3))}
+    return lambda seed: ac.compare(methods, [config.env], jax.random.key(seed), seeds=seeds).summary()
 
 
 _CALLS: dict[str, tuple[Any, ...]] = {
     "evaluate, CartPole": (_evaluate, "episodes", 16, 4096),
     "act, 100 calls": (_act, "observations", 1, 4096),
-    "save, then load": (_save_and_load, "environments", 256, 65_536),
+    "save, then load": (_many_environments, "environments", 256, 65_536),
+    "save, then load, with a full replay buffer": (_full_buffer, "slots", 10_000, 1_000_000),
     "sweep and summary, 4 seeds of 4,000 steps": (_sweep, "settings", 4, 500),
+    "search, in runs of 4,000 steps": (_search, "steps", 100_000, 4_000_000),
+    "compare and summary, 2 methods": (_compare, "seeds", 5, 100),
 }
 
 

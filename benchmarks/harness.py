@@ -133,7 +133,8 @@ def row(*cells: object) -> None:
 
 def rate(steps: float, seconds: float) -> str:
     """Thousands of steps per second."""
-    return f"{steps / seconds / 1e3:,.0f}k"
+    thousands = steps / seconds / 1e3
+    return f"{thousands:,.{int(thousands < 20)}f}k"
 
 
 def ratio(ours: Timing, peer: Timing) -> str:

@@ -82,7 +82,7 @@ def gymnasium(quick: bool) -> None:
         racers = [functools.partial(contenders.ours, functools.partial(_config, env, steps))]
         racers += [functools.partial(each, env, steps) for each in (_stable_baselines, _environments_alone)]
         ours, peer, alone = (timing.median for timing in harness.race(racers, rounds=1 if quick else 3))
-        rates = [f"{steps / seconds / 1e3:.1f}k" for seconds in (ours, peer, alone)]
+        rates = [harness.rate(steps, seconds) for seconds in (ours, peer, alone)]
         harness.row(env, *rates[:2], f"{peer / ours:.1f}×", rates[2], f"{alone / ours:.0%}")
 
 

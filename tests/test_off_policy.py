@@ -253,6 +253,37 @@ def test_a_buffer_is_no_longer_than_its_run_is_not_copied_and_must_fit():
         ac.Config("Breakout-MinAtar", algorithm=ac.SAC(replay_size=10**9), total_steps=10**9)
 
 
+@pytest.mark.slow
+def test_a_batch_that_two_devices_share_resumes_to_the_same_bits_and_its_buffer_stays_in_place(tmp_path):
+    def stop(metrics):
+        raise ac.Stop
+
+    def places(state):
+        shards = state.learner.per_environment.raw_reward.addressable_shards
+        return [shard.data.unsafe_buffer_pointer() for shard in shards]
+
+    config = ac.Config("Pendulum-v1", algorithm=ac.SAC(), num_envs=3, total_steps=600, log_points=12)
+    shards, program = advancing(plan := config.plan())
+    state = shards.moved(first_state(plan, KEY, None), program.out_shardings)
+    state = program(plan, state, np.int32(1))
+    before = places(state)
+    assert len(before) == 2 and places(program(plan, state, np.int32(5))) == before
+    assert not ac.train(config, KEY, directory=tmp_path, callback=stop).finished
+    assert same_bits(ac.train(config, KEY, directory=tmp_path).state, ac.train(config, KEY).state)
+
+
+def test_a_batch_is_shared_only_where_that_is_safe_and_pays():
+    class Own(ac.SAC):
+        pass
+
+    def devices(algorithm, env="Pendulum-v1"):
+        return ac.Config(env, algorithm=algorithm, num_envs=1).plan().work.shards_alone().devices
+
+    assert devices(ac.SAC()) == devices(ac.TD3(batch_size=256)) == 2
+    assert devices(Own()) == devices(ac.SAC(batch_size=32)) == devices(ac.SAC(batch_size=255)) == 1
+    assert devices(ac.SAC(), "Breakout-MinAtar") == devices(ac.SAC(), "gymnasium/Pendulum-v1") == 1
+
+
 @pytest.mark.parametrize(
     ("env", "fields", "message"),
     [

@@ -7,7 +7,7 @@ import pytest
 
 import ac_jax as ac
 from ac_jax.backend import chunks, placement
-from ac_jax.backend.shards import Shards
+from ac_jax.backend.shards import Copies, Shards
 from tests.helpers import KEY, assert_close, forget_programs, run_python
 from tests.test_contract import ACTIONS, ALGORITHMS, OFF_POLICY, READS, config_for
 
@@ -69,9 +69,10 @@ def _small_chunks(monkeypatch):
 )
 def test_the_tuned_run_agrees_with_the_plain_one_on_one_device_and_on_two(names, monkeypatch):
     for name, expected in plain(names).items():
-        for devices in (1,) if ROWS[name][0] in OFF_POLICY else (1, 2):  # a buffer stays on one
-            shards = Shards(config_of(name).num_envs, devices)
-            monkeypatch.setattr(placement.Work, "shards", lambda work, shards=shards: shards)
+        for devices in (1, 2):
+            kind = Copies if ROWS[name][0] in OFF_POLICY and devices > 1 else Shards
+            shards = kind(config_of(name).num_envs, devices)
+            monkeypatch.setattr(placement.Work, "shards_alone", lambda work, shards=shards: shards)
             assert_close(outcome(name), expected, err_msg=f"{name} on {devices}")
 
 

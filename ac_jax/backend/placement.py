@@ -16,7 +16,6 @@ _LEAST_ACCELERATOR_SHARE = 16_384
 _PASSES_PER_CALL = 8192  # of a network over one chunk; each leaves up to 40 kB queued
 _CPU_ROWS = 128  # on each device: enough to hide the cost of launching each operation
 _CPU_BYTES = 16 * 2**20  # on each device: about its share of the last cache
-_LEAST_PORTION = 64  # inputs of the default network; with fewer, the exchange costs more than it saves
 _MOST_COPIED_BYTES = 256 * 2**20  # of a state that every device holds whole
 _CHEAP_RECORD_BYTES = 6 * 2**20
 # The most inputs of a gradient for which one kernel beats the libraries' many.
@@ -52,9 +51,10 @@ class Work(NamedTuple):
     def shards_alone(self) -> Shards:
         """For one run that has the devices to itself."""
         if self.portions and tuned_for_cpu() and self.state_bytes <= _MOST_COPIED_BYTES:
-            inputs = self.inputs_per_gradient(self.rows)
+            # Each device also repeats the optimiser's step, which costs as much as some two dozen inputs.
+            inputs, least = self.inputs_per_gradient(self.rows), 24 + 48 / self._network_size
             for devices in range(free_devices(), 1, -1):
-                if inputs % devices == 0 and inputs / devices * self._network_size >= _LEAST_PORTION:
+                if inputs % devices == 0 and inputs // devices >= least:
                     return Copies(self.rows, devices)
         return self.shards()
 
