@@ -26,6 +26,7 @@ from tests.helpers import (
     start_python,
     train_many,
 )
+from tests.toys import Toy
 
 WIDE = ac.Config(
     "CartPole-v1",
@@ -289,18 +290,45 @@ def test_train_exports_with_the_cpu_tuning_on():
     assert_close(jax.export.export(run, platforms=["cpu", "cuda"])(KEY).call(KEY), run(KEY))
 
 
-def test_importing_starts_nothing_and_use_all_cores_must_come_first():
+def test_importing_starts_nothing_and_a_late_use_all_cores_says_so():
     script = """
-import os, sys, ac_jax as ac
+import sys, pytest, ac_jax as ac
 assert "jax" not in sys.modules
 import jax
-os.sched_getaffinity = lambda _: range(jax.device_count() + 1)
-try:
-    ac.use_all_cores()
-except RuntimeError as error:
-    print(error)
+jax.devices()
+with pytest.warns(UserWarning, match="too late"):
+    print(ac.use_all_cores())
 """
-    assert "too late" in run_python("-c", script)
+    assert int(run_python("-c", script)) >= 1
+
+
+def on_arrays_tied_to_the_first_device():
+    """A run and a sweep that are spread over two devices, and the same run under `jit`."""
+
+    def tied(tree):
+        return jax.device_put(tree, jax.devices()[0])
+
+    prize = tied(np.float32([0.0, 1.0]))
+    env = Toy(pay=lambda state, action, params: prize[action])
+    config = SMALL.replace(env=env, env_params=tied(env.default_params), num_envs=512, total_steps=2048)
+    assert config.plan().work.shards().devices == 2
+    result, study = ac.train(config, tied(KEY)), ac.sweep(config, tied(KEY), seeds=2)
+    arrays = jax.tree.leaves((result.agent, study.agent(0, 1), study.scores()))
+    mixed = [array + tied(0) for array in arrays]
+    assert_close(jax.jit(lambda key: ac.train(config, key).agent)(KEY), result.agent)
+    return [np.asarray(array).tolist() for array in mixed]
+
+
+@pytest.mark.slow
+def test_direct_calls_use_every_core_without_use_all_cores_and_give_the_same_bits():
+    script = """
+from tests.test_runs import *
+from ac_jax.backend import hardware
+hardware.cores = lambda: 2
+assert jax.device_count() == 1
+print(on_arrays_tied_to_the_first_device())
+"""
+    assert run_python("-c", script).strip() == str(on_arrays_tied_to_the_first_device())
 
 
 @pytest.mark.parametrize("method", [ac.A2C(), ac.Reinforce()], ids=["a2c", "reinforce"])

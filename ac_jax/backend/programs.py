@@ -4,9 +4,11 @@ XLA maps three pieces of memory for each kernel, and a training loop has hundred
 thousands of programs, and Linux ends a process at 65,530 maps.
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -37,13 +39,27 @@ class Program:
     too_large: str = "lower num_envs, rollout_steps or the model's size"
 
     def __call__(self, *arguments: Any) -> Any:
-        arrays = jax.tree.leaves(arguments)
+        arrays = self._arrays(arguments)
         return self._entry(arrays, Form(arguments)).jitted(*arrays)
 
-    def prepare(self, *arguments: Any) -> Any:
-        """Compile, and give the outputs' shapes. An argument may be only a shape."""
+    def prepare(self, *arguments: Any) -> None:
+        """Compile. An argument may be only a shape."""
+        self._entry(self._arrays(arguments), Form(arguments))
+
+    @contextlib.contextmanager
+    def compiling(self, *arguments: Any) -> Iterator[Any]:
+        """Gives the outputs' shapes, and compiles on another core meanwhile."""
+        arrays = self._arrays(arguments)
+        entry = _entry(self, Form(arguments), hardware.devices())
+        with ThreadPoolExecutor(1) as thread:
+            if not entry.fits:
+                thread.submit(entry.jitted.lower(*arrays).compile)  # JAX keeps it for the first call
+            yield entry.jitted.eval_shape(*arrays)
+
+    def _arrays(self, arguments: Any) -> list[Any]:
+        """JAX does not move an array that a user has tied to one device, so it goes by way of the host."""
         arrays = jax.tree.leaves(arguments)
-        return self._entry(arrays, Form(arguments)).jitted.eval_shape(*arrays)
+        return [jax.device_get(x) if _is_tied(x) else x for x in arrays] if self.devices > 1 else arrays
 
     def _entry(self, arrays: list[Any], form: "Form") -> "_Entry":
         entry = _entry(self, form, hardware.devices())
@@ -93,6 +109,10 @@ def _entry(program: Program, form: Form, place: Any) -> _Entry:
     return _Entry(
         jax.jit(call, compiler_options=options, out_shardings=program.out_shardings, donate_argnums=donated)
     )
+
+
+def _is_tied(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.committed and len(leaf.devices()) == 1
 
 
 def is_traced(tree: Any) -> bool:

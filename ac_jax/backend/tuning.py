@@ -11,9 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ac_jax.backend.hardware import PLAIN, on_cpu, tuned_for_cpu
-
-_WRITTEN_FOR_JAX = (0, 11)
+from ac_jax.backend.hardware import USES_INTERNALS, on_cpu, tuned_for_cpu
 
 
 def fence(tree: Any) -> Any:
@@ -33,7 +31,7 @@ def _unchanged(function: Callable) -> Callable:
 matmul: Callable = jnp.matmul
 in_one_kernel = exponentials_once = sines_and_flags_once = sparse_additions = as_one_kernel = _unchanged
 
-if not PLAIN and jax.__version_info__[:2] == _WRITTEN_FOR_JAX:
+if USES_INTERNALS:
     from ac_jax.backend.internals import kernels, products, scatters, whole_loops
 
     matmul, in_one_kernel = products.matmul, kernels.in_one_kernel

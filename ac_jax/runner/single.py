@@ -163,7 +163,8 @@ def first_state(plan: Plan, key: Any, start: Agent | None) -> loop.State:
     begin = Program(loop.initial_state, kernels=Kernels(runs_once=True))
     # The loop compiles first, so that a run too large for memory is refused before it fills any.
     advance = advancing(plan)[1]
-    advance.prepare(plan, placed_shapes(begin.prepare(plan, key, start), advance.out_shardings), np.int32(0))
+    with begin.compiling(plan, key, start) as shapes:
+        advance.prepare(plan, placed_shapes(shapes, advance.out_shardings), np.int32(0))
     return jax.block_until_ready(begin(plan, key, start))
 
 

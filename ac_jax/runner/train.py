@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from ac_jax.backend.hardware import only_jax_devices
 from ac_jax.backend.keys import checked_key_data
 from ac_jax.backend.programs import Program, is_traced
 from ac_jax.backend.shards import Shards
@@ -92,8 +93,9 @@ def train(
                 "directory, callback, evaluate_every, stop_at and keep need a direct call, not jit or vmap"
             )
         plan = config.plan()
-        shards, devices = plan.work.for_one_call(int(plan.window_ends[-1]) // plan.update_duration)
-        state = Program(_whole_run, (("shards", shards), ("devices", devices)))(plan, key_data, agent)
+        with only_jax_devices():
+            shards, devices = plan.work.for_one_call(int(plan.window_ends[-1]) // plan.update_duration)
+            state = Program(_whole_run, (("shards", shards), ("devices", devices)))(plan, key_data, agent)
         return Result.of(config, state, state.history)
 
     _say_if_unread(config)
