@@ -114,7 +114,7 @@ def _measure(env: str, name: str | None, quick: bool) -> dict[str, Any]:
     seeds = 3 if name == "sac" else 2 if "/" in env else seeds
     config = config.replace(total_steps=50_000) if quick else config
     digest = hashlib.sha256(f"{as_toml(config)}{seeds}".encode()).hexdigest()[:8]
-    directory = harness.OUTPUT / "returns" / f"{env}-{name or 'defaults'}-{digest}"
+    directory = harness.OUTPUT / "returns" / f"{env.replace('/', '-')}-{name or 'defaults'}-{digest}"
     if not (record := directory / "row.json").exists():
         began = time.perf_counter()
         study = ac.sweep(config, jax.random.key(_REPORTING_SEED), seeds=seeds, directory=directory)
