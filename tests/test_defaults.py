@@ -114,3 +114,9 @@ def test_a_short_run_does_not_wait_for_a_slow_critic(steps, factor):
     config = ac.Config("Acrobot-v1", total_steps=steps)
     assert config.plan().algorithm.slow_critic == pytest.approx(factor)
     assert config.replace(algorithm=ac.ActorCritic(slow_critic=0.5)).plan().algorithm.slow_critic == 0.5
+
+
+@pytest.mark.slow
+def test_the_default_for_a_grid_does_not_unlearn_rare_rewards():
+    config = ac.Config("Freeway-MinAtar", total_steps=200_000, log_points=4)
+    assert ac.train(config, KEY).metrics["reward"][-1] * 2500 > 15  # a crossing in every 167 steps

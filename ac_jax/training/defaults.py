@@ -19,7 +19,9 @@ def model_for(environment: Environment, algorithm: Algorithm) -> Model:
     # A step size or an optimiser that the user has chosen was chosen for a network.
     if is_table and algorithm.optimizer == "adam" and algorithm.actor_step is None:
         return Tabular() if Tabular().feature_count(space) * (actions.size + 1) <= _LARGEST_TABLE else MLP()
-    return network_for(environment, sharp=environment.time_limit == "none")
+    network = network_for(environment, sharp=environment.time_limit == "none")
+    # Where rewards are rare, a plain convolution can unlearn them for good.
+    return network.replace(layer_norm=True) if isinstance(network, Conv) else network
 
 
 def network_for(environment: Environment, sharp: bool) -> Model:
