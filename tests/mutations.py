@@ -80,7 +80,7 @@ MUTATIONS = {
         ("jnp.maximum(3.0,", "jnp.maximum(1e9,", ROLLOUTS),
     ],
     "algorithms/reinforce.py": [("padded * actor.mean()", "actor.mean()", REINFORCE)],
-    "training/batch.py": [(" / self.shards.share * self.plan.num_envs", "", ONLINE)],
+    "backend/shards.py": [(" / self.share * self.rows", "", ONLINE)],
     "models/agent.py": [
         (") * self.reward_scale", ")", "test_exact_answers.py -k units"),
         ("trajectory.truncated.at[-1]", "trajectory.terminated.at[-1]", ROLLOUTS),
