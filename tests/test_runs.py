@@ -108,7 +108,7 @@ from tests.test_runs import KEY, WIDE
 assert WIDE.plan().work.kernels().large
 ac.save({str(tmp_path / "lone")!r}, ac.train(WIDE, KEY))
 """
-    lone = start_python("-c", script)
+    lone = start_python("-c", script, JAX_NUM_CPU_DEVICES="1")
     assert not WIDE.plan().work.kernels().large
     here, done = ac.train(WIDE, KEY), finish(lone)
     assert done.returncode == 0, done.stderr
