@@ -49,7 +49,7 @@ def test_notebooks_run_and_are_stored_with_their_pictures(path, tmp_path):
 @pytest.mark.parametrize(
     "parts",
     [
-        "gpu solve start-up defaults off-policy",
+        "same-work random-work gpu solve start-up defaults off-policy",
         "scaling memory features overhead coverage returns optuna",
     ],
 )
