@@ -40,7 +40,7 @@ REFERENCE = {
     "jumanji/Knapsack-v1": (19, "random 13.5; greedy 20.05"),
     "craftax/Craftax-Classic-Symbolic-v1": (None, "DreamerV3 11.7 achievements of 22, after 1M"),
     "navix/Navix-DoorKey-5x5-v0": (0.95, "best 1"),
-    "gymnasium/Hopper-v5": (None, "on v4, SAC 1,103 and CrossQ 2,764 after 100k"),
+    "gymnasium/Hopper-v5": (2200, "on v4, SAC 1,103 and CrossQ 2,764 after 100k"),
 }
 _METHODS = ("actor_critic", "ppo", "a2c", "stream", "reinforce", "sac")  # each keeps one colour
 _LUCKY = ("UmbrellaChain-bsuite", "FrozenLake-misc", "BernoulliBandit-misc")  # these get more episodes
